@@ -1,0 +1,35 @@
+"""Convert Apache MXNet models to ONNX without MXNet, and run or serve ONNX models."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from symserve.device import Device
+from symserve.errors import ConversionError, InputError, ModelError, SymserveError
+
+if TYPE_CHECKING:
+    from symserve.converter import convert
+    from symserve.runtime.session import Session
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConversionError",
+    "Device",
+    "InputError",
+    "ModelError",
+    "Session",
+    "SymserveError",
+    "convert",
+]
+
+# onnxruntime reports usage to its makers unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# Imported on first use, so that `--help` loads neither and the server need not load the converter.
+_LAZY = {"convert": "symserve.converter", "Session": "symserve.runtime.session"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'symserve' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,38 @@
+"""What a converted model carries besides its graph: the converter's word to the runtime."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import msgspec
+
+from symserve.errors import ModelError
+
+KEY = "symserve"
+FORMAT_VERSION = 1
+
+
+class Metadata(msgspec.Struct, frozen=True):
+    """Stored as JSON under one key of the ONNX file's `metadata_props`."""
+
+    format_version: int = FORMAT_VERSION
+    #: Input shapes that the graph accepts, which its free axes alone do not tell.
+    example_shapes: dict[str, tuple[int, ...]] = {}
+    #: Class names, in the order of the scores.
+    labels: tuple[str, ...] = ()
+
+    def properties(self) -> dict[str, str]:
+        return {KEY: msgspec.json.encode(self).decode()}
+
+    @classmethod
+    def read(cls, properties: Mapping[str, str]) -> Self:
+        """A model from another exporter has none, and gets the defaults."""
+        try:
+            metadata = msgspec.json.decode(properties.get(KEY, "{}"), type=cls)
+        except msgspec.DecodeError as error:
+            raise ModelError(f"its {KEY!r} metadata is damaged: {error}") from None
+        if metadata.format_version > FORMAT_VERSION:
+            raise ModelError(
+                f"it has format {metadata.format_version}, and this Symserve reads up to "
+                f"{FORMAT_VERSION}; upgrade Symserve"
+            )
+        return metadata

@@ -1,0 +1,178 @@
+"""Find and read a model's files, in whichever form the user has them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import msgspec
+
+from symserve.converter import archives
+from symserve.converter.archives import File, Files
+from symserve.converter.inputs import ShapeSpec
+from symserve.converter.params import Array, read_params
+from symserve.converter.symbol import Symbol, parse_symbol
+from symserve.errors import ConversionError
+
+MAX_TEXT_BYTES = 256 << 20
+
+T = TypeVar("T")
+_SYMBOL = re.compile(r"(.*?)[-_.]?symbol\.json", re.IGNORECASE)
+_PARAMS = re.compile(r"(.*?)(?:-(\d{1,9}))?\.params", re.IGNORECASE)
+
+
+@dataclass
+class Checkpoint:
+    symbol: Symbol
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    symbol_name: str = ""
+    params_name: str | None = None
+    #: Input shapes and class names, from the files that came with the model.
+    shapes: Mapping[str, ShapeSpec] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+
+
+def read_checkpoint(path: Path, params: Path | None = None) -> Checkpoint:
+    """Read a symbol file, a params file, a checkpoint prefix, a folder or an archive."""
+    weights = None if params is None else File.on_disk(params)
+    if path.is_dir():
+        files = archives.folder_files(path)
+        return _read(files, _only_symbol(files), weights)
+    if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
+        with archives.archive_files(path) as files:
+            return _read(files, _only_symbol(files), weights)
+    files = archives.folder_files(path.parent) if path.parent.is_dir() else {}
+    if path.is_file() and not _PARAMS.fullmatch(path.name):
+        return _read(files, File.on_disk(path), weights)
+    prefix = path.name
+    if path.is_file() and (named := _PARAMS.fullmatch(path.name)):
+        prefix, weights = named[1], weights or File.on_disk(path)
+    for file in files.values():
+        if (named := _SYMBOL.fullmatch(file.path.name)) and named[1] == prefix:
+            return _read(files, file, weights)
+    cause = "no" if path.is_file() else "no such file or folder, and no"
+    raise ConversionError(f"there is {cause} {prefix}-symbol.json")
+
+
+def _only_symbol(files: Files) -> File:
+    found = [file for file in files.values() if _SYMBOL.fullmatch(file.path.name)]
+    if len(found) > 1 and (named := _manifest_symbol(files)):
+        found = [file for file in found if file.path.name == named] or found
+    if not found:
+        raise ConversionError("it holds no *-symbol.json")
+    if len(found) > 1:
+        names = ", ".join(sorted(str(file.path) for file in found))
+        raise ConversionError(f"it holds several models ({names}); name one symbol file")
+    return found[0]
+
+
+def _read(files: Files, symbol: File, params: File | None) -> Checkpoint:
+    with symbol.reading(MAX_TEXT_BYTES) as stream:
+        checkpoint = Checkpoint(parse_symbol(stream.read()), symbol_name=str(symbol.path))
+    folder = symbol.path.parent
+    beside = {path.name: file for path, file in files.items() if path.parent == folder}
+    if params := params or _params_of(symbol, beside, _manifest_params(files)):
+        with params.reading() as stream:
+            checkpoint.weights = read_params(stream, params.size)
+        checkpoint.params_name = str(params.path)
+    # A signature or a list of classes among several models could be any one's.
+    if not any(_SYMBOL.fullmatch(name) and name != symbol.path.name for name in beside):
+        folded = {name.lower(): file for name, file in beside.items()}
+        checkpoint.shapes, checkpoint.labels = _stated_shapes(folded), _labels(folded)
+    elif stated := beside.get(f"{_prefix(symbol)}-shapes.json"):
+        checkpoint.shapes = _stated_shapes({stated.path.name: stated})
+    return checkpoint
+
+
+def _prefix(symbol: File) -> str:
+    named = _SYMBOL.fullmatch(symbol.path.name)
+    return named[1] if named else symbol.path.stem
+
+
+def _params_of(symbol: File, beside: Mapping[str, File], declared: str | None) -> File | None:
+    """The weights that a manifest names, or else the newest epoch of the symbol's prefix."""
+    found = [named for name in beside if (named := _PARAMS.fullmatch(name))]
+    own = [named for named in found if named[1].lower() == _prefix(symbol).lower()]
+    if declared in beside and declared is not None:
+        return beside[declared]
+    if own:
+        return beside[max(own, key=lambda named: int(named[2] or -1))[0]]
+    alone = len(found) == 1 and sum(bool(_SYMBOL.fullmatch(name)) for name in beside) <= 1
+    return beside[found[0][0]] if alone else None
+
+
+# Multi Model Server's and SageMaker's descriptions of a model.
+
+
+class _ManifestModel(msgspec.Struct):
+    name: str | None = msgspec.field(name="modelName", default=None)
+    symbol: str | None = msgspec.field(name="Symbol", default=None)
+    parameters: str | None = msgspec.field(name="Parameters", default=None)
+
+
+class _Manifest(msgspec.Struct):
+    mar: _ManifestModel = msgspec.field(name="model", default_factory=_ManifestModel)
+    legacy: _ManifestModel = msgspec.field(name="Model", default_factory=_ManifestModel)
+
+
+class _SignatureInput(msgspec.Struct):
+    data_name: str
+    data_shape: list[int]
+
+
+class _Signature(msgspec.Struct):
+    inputs: list[_SignatureInput]
+
+
+class _StatedShape(msgspec.Struct):
+    name: str
+    shape: list[int]
+
+
+def _manifest(files: Files) -> _Manifest:
+    found = [file for file in files.values() if file.path.name == "MANIFEST.json"]
+    return _decode(found[0], _Manifest) if found else _Manifest()
+
+
+def _manifest_symbol(files: Files) -> str | None:
+    manifest = _manifest(files)
+    return manifest.legacy.symbol or (manifest.mar.name and f"{manifest.mar.name}-symbol.json")
+
+
+def _manifest_params(files: Files) -> str | None:
+    """The weights that Multi Model Server itself would have served."""
+    manifest = _manifest(files)
+    name = manifest.legacy.parameters or (manifest.mar.name and f"{manifest.mar.name}-0000.params")
+    return name and PurePosixPath(name).name
+
+
+def _stated_shapes(beside: Mapping[str, File]) -> dict[str, ShapeSpec]:
+    stated: dict[str, list[int]] = {}
+    for name, file in beside.items():
+        if name == "signature.json":
+            stated |= {i.data_name: i.data_shape for i in _decode(file, _Signature).inputs}
+        elif name.endswith("-shapes.json"):
+            stated |= {i.name: i.shape for i in _decode(file, list[_StatedShape])}
+    return {name: [size or None for size in shape] for name, shape in stated.items()}
+
+
+def _labels(beside: Mapping[str, File]) -> tuple[str, ...]:
+    if (file := beside.get("synset.txt")) is None:
+        return ()
+    return tuple(label for line in _text(file).split("\n") if (label := line.strip()))
+
+
+def _text(file: File) -> str:
+    with file.reading(MAX_TEXT_BYTES) as stream:
+        try:
+            return stream.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConversionError("it is not UTF-8 text") from None
+
+
+def _decode(file: File, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(_text(file), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ConversionError(f"{file.path}: {error}") from None

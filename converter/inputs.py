@@ -1,0 +1,190 @@
+"""Decide which variables are the model's inputs, and what their types and shapes may be."""
+
+import re
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, islice, product
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symserve.converter.attributes import FLOAT32, DType, Ints, parse_attribute, parse_dtype
+from symserve.converter.axes import Origin
+from symserve.converter.params import DTYPES, MAX_RANK
+from symserve.converter.registry import LOWERINGS, needed_inputs
+from symserve.converter.symbol import Node
+from symserve.errors import ConversionError
+
+#: A shape as users give it. A number is a fixed axis; a name, or None, is a free one.
+ShapeSpec = Sequence[int | str | None]
+
+MAX_AXIS_SIZE = 2**31 - 1
+_MAX_GUESSES = 32
+_WEIGHT_ROLES = "weight|bias|gamma|beta|parameters|(moving|running)_(mean|var)"
+_AXIS_LETTERS = {1: "N", 2: "NT", 3: "NTC", 4: "NCHW", 5: "NCDHW"}
+
+
+@dataclass(frozen=True)
+class FreeAxis:
+    name: str
+    origin: Origin
+    #: A size that is known to suit it.
+    hint: int | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: DType
+    shape: tuple[int | FreeAxis, ...]
+
+
+def missing_weights(nodes: Sequence[Node], supplied: Collection[str]) -> list[str]:
+    """Variables that have no value, though the graph shows that they are weights."""
+    roles: dict[Node, str] = {}
+    for node in nodes:
+        if entry := LOWERINGS.get(node.op):
+            roles.update((e.node, p.name) for e, p in zip(node.inputs, entry.inputs, strict=False))
+
+    def is_weight(variable: Node) -> bool:
+        from_gluon = {"__lr_mult__", "__shape__"} <= variable.attrs.keys()
+        names = (variable.name, roles.get(variable, ""))
+        return from_gluon or any(re.search(rf"(^|[_.])({_WEIGHT_ROLES})$", n) for n in names)
+
+    return [n.name for n in nodes if n.is_variable and n.name not in supplied and is_weight(n)]
+
+
+def candidate_inputs(
+    nodes: Sequence[Node],
+    variables: Sequence[Node],
+    shapes: Mapping[str, ShapeSpec],
+    dtypes: Mapping[str, DTypeLike],
+    *,
+    static: bool,
+) -> Iterator[list[Input]]:
+    """Descriptions of the inputs to try, best first: at most two if every shape is given."""
+    given = {v.name: _checked(v.name, shapes[v.name]) for v in variables if v.name in shapes}
+    readers: dict[Node, list[tuple[Node, int]]] = {}
+    for node in nodes if len(given) < len(variables) else ():
+        for position, edge in enumerate(needed_inputs(node)):
+            readers.setdefault(edge.node, []).append((node, position))
+    types = [_dtype(variable, dtypes) for variable in variables]
+    options = [[given[v.name]] if v.name in given else _guesses(v, readers) for v in variables]
+    for choice in islice(_nearest_first(options), _MAX_GUESSES):
+        can_free = not static and any(shape[:1] == (1,) for shape in choice)
+        for free_ones in (True, False) if can_free else (False,):
+            described = _name_axes(variables, choice, given.keys(), free_ones)
+            yield [Input(v.name, t, s) for v, t, s in zip(variables, types, described, strict=True)]
+
+
+def shape_flags(inputs: Sequence[Input]) -> str:
+    """The command-line flags for these shapes, with the sizes that the user must fill in."""
+
+    def spell(axis: int, dim: int | FreeAxis) -> str:
+        if isinstance(dim, int):
+            return str(dim)
+        return "1" if axis == 0 else f"<{dim.name.rstrip('0123456789')}>"
+
+    return " ".join(
+        f"--shape {each.name}={','.join(spell(*pair) for pair in enumerate(each.shape))}"
+        for each in inputs
+    )
+
+
+def _checked(name: str, shape: ShapeSpec) -> ShapeSpec:
+    def valid(dim: object) -> bool:
+        if isinstance(dim, Integral):
+            return int(dim) == -1 or 0 < int(dim) <= MAX_AXIS_SIZE
+        return dim is None or (isinstance(dim, str) and dim.isidentifier())
+
+    if not isinstance(shape, tuple | list) or len(shape) > MAX_RANK or not all(map(valid, shape)):
+        raise ConversionError(
+            f"{shape!r} is no shape for {name!r}: each axis is a positive number or a name, "
+            "as in N,3,224,224"
+        )
+    return tuple(
+        None if d in (-1, None) else d if isinstance(d, str) else int(d or 0) for d in shape
+    )
+
+
+def _dtype(variable: Node, dtypes: Mapping[str, DTypeLike]) -> DType:
+    stored = variable.attrs.get("__dtype__", "-1")
+    wanted = dtypes.get(variable.name, FLOAT32 if stored == "-1" else stored)
+    try:
+        dtype = parse_dtype(wanted if isinstance(wanted, str) else np.dtype(wanted).name)
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"{wanted!r} is no type for {variable.name!r}: {error}") from None
+    return FLOAT32 if dtype == DTYPES[-1] else dtype  # NumPy, and so a caller, has no bfloat16
+
+
+def _stored_shape(variable: Node) -> Ints:
+    try:
+        shape: Ints = parse_attribute(variable.attrs.get("__shape__", "()"), Ints)
+    except ValueError:
+        return ()
+    return shape if len(shape) <= MAX_RANK and max(shape, default=0) <= MAX_AXIS_SIZE else ()
+
+
+def _guesses(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> list[ShapeSpec]:
+    """A wrong rank can only be inconvenient: the model still does what MXNet would do with it."""
+    # The stored shape is often that of training, so its sizes are only the second choice.
+    if stored := _stored_shape(variable):
+        sizes = tuple(size if size > 0 else None for size in stored)
+        return [(None,) * len(stored), (None, *sizes[1:]), sizes]
+    ranks = dict.fromkeys([_likely_rank(variable, readers), 2, 1, 3, 4])
+    return [(None,) * rank for rank in ranks]
+
+
+def _likely_rank(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> int:
+    """What the nearest reader that cares about rank expects."""
+    queue = deque(readers.get(variable, ()))
+    for _ in range(100):
+        if not queue:
+            break
+        node, position = queue.popleft()
+        for key, extra in (("kernel", 2), ("axes", 0), ("pad_width", None)):
+            if entries := len(re.findall(r"\d+", node.attrs.get(key, ""))):
+                return min(entries // 2 if extra is None else entries + extra, MAX_RANK)
+        if node.op.startswith("Sequence") and position == 1:
+            return 1
+        if node.op == "RNN":
+            return 3
+        if node.op in ("FullyConnected", "Embedding", "Flatten", "Reshape"):
+            break
+        queue += readers.get(node, ())
+    return 2
+
+
+def _nearest_first(options: Sequence[Sequence[ShapeSpec]]) -> Iterator[list[ShapeSpec]]:
+    """Combinations of one option each, those that stray least from the first options first."""
+    picks = islice(product(*(range(len(choices)) for choices in options)), 100_000)
+    for pick in sorted(picks, key=lambda pick: (sum(map(bool, pick)), sum(pick))):
+        yield [choices[index] for choices, index in zip(options, pick, strict=True)]
+
+
+def _name_axes(
+    variables: Sequence[Node], shapes: Sequence[ShapeSpec], given: Collection[str], free_ones: bool
+) -> Iterator[tuple[int | FreeAxis, ...]]:
+    taken = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
+
+    def fresh(letter: str) -> str:
+        name = next(n for i in count() if (n := f"{letter}{i or ''}") not in taken)
+        taken.add(name)
+        return name
+
+    batch = FreeAxis(fresh("N"), Origin.FREED) if free_ones else 1
+    for variable, shape in zip(variables, shapes, strict=True):
+        letters = _AXIS_LETTERS.get(len(shape), "D" * len(shape))
+        hints = () if variable.name in given else _stored_shape(variable)
+        dims: list[int | FreeAxis] = []
+        for axis, dim in enumerate(shape):
+            if dim is None:
+                hint = max(hints[axis], 0) if hints else None
+                dims.append(FreeAxis(fresh(letters[axis]), Origin.GUESSED, hint or None))
+            elif isinstance(dim, str):
+                dims.append(FreeAxis(dim, Origin.NAMED))
+            else:
+                dims.append(batch if (axis, dim) == (0, 1) else dim)
+        yield tuple(dims)

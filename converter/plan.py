@@ -1,0 +1,171 @@
+"""Cut a checkpoint down to what inference needs, and lower that to ONNX."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+
+from symserve.converter.attributes import FLOAT32
+from symserve.converter.axes import Axes, NeedsShapeError, Origin
+from symserve.converter.builder import Builder
+from symserve.converter.checkpoint import Checkpoint
+from symserve.converter.inputs import (
+    FreeAxis,
+    Input,
+    ShapeSpec,
+    candidate_inputs,
+    missing_weights,
+    shape_flags,
+)
+from symserve.converter.outputs import edge_name, find_layers, inference_heads
+from symserve.converter.params import DTYPES
+from symserve.converter.registry import needed_inputs
+from symserve.converter.sizes import Shape, axes_of, substitute
+from symserve.converter.symbol import Node, ancestors
+from symserve.converter.translate import lower_nodes, obstacles, result_of
+from symserve.converter.value import Value
+from symserve.errors import ConversionError
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says about a model. See `symserve.convert`."""
+
+    shapes: Mapping[str, ShapeSpec]
+    dtypes: Mapping[str, DTypeLike]
+    outputs: Sequence[str] = ()
+    static: bool = False
+
+
+@dataclass
+class Lowered:
+    graph: ir.Graph
+    example_shapes: dict[str, tuple[int, ...]]
+    #: The shapes of each node's outputs.
+    layers: dict[Node, list[Shape]]
+
+
+class Plan:
+    """The outputs, nodes and inputs of the model to be written."""
+
+    def __init__(self, checkpoint: Checkpoint, options: Options) -> None:
+        self.checkpoint, self.options = checkpoint, options
+        symbol = checkpoint.symbol
+        variables = {node.name for node in symbol.nodes if node.is_variable}
+        # Some training scripts saved their last batch among the weights.
+        self.weights = checkpoint.weights.keys() - options.shapes.keys() - {"data"}
+        for name in (options.shapes.keys() | options.dtypes.keys()) - variables:
+            known = _listing(sorted(variables - self.weights))
+            raise ConversionError(f"there is no input named {name!r}; the inputs are {known}")
+        supplied = self.weights | options.shapes.keys()
+        self.heads = (
+            find_layers(symbol, options.outputs)
+            if options.outputs
+            else inference_heads(symbol, supplied)
+        )
+        self.nodes = ancestors(self.heads, needed_inputs)
+        self.missing = missing_weights(self.nodes, supplied | checkpoint.shapes.keys())
+        known_weights = self.weights | set(self.missing)
+        inputs = {n.name: n for n in self.nodes if n.is_variable and n.name not in known_weights}
+        self.inputs = list(inputs.values())
+
+    def obstacles(self) -> list[str]:
+        """All that can be seen to stand in the way without lowering the graph."""
+        found = obstacles(self.nodes)
+        if self.missing:
+            source = self.checkpoint.params_name
+            where = f"{source} lacks" if source else "no .params file (see --params) was found for"
+            found.append(f"{where} the weights {_listing(self.missing)}")
+        return found
+
+    def lower(self) -> Lowered:
+        if found := self.obstacles():
+            raise ConversionError("; ".join(found))
+        shapes = {**self.checkpoint.shapes, **self.options.shapes}
+        failures: list[tuple[ConversionError, list[Input]]] = []
+        for inputs in candidate_inputs(
+            self.nodes, self.inputs, shapes, self.options.dtypes, static=self.options.static
+        ):
+            axes = Axes()
+            try:
+                return self._lower_until_settled(inputs, axes)
+            except ConversionError as error:
+                failures.append((error, [_with_known_sizes(each, axes) for each in inputs]))
+        if all(node.name in shapes for node in self.inputs):
+            raise failures[-1][0]
+        cause, likeliest = failures[0]
+        flags = shape_flags([each for each in likeliest if each.name not in shapes])
+        raise ConversionError(f"{cause}. Input shapes were inferred; give them as in {flags}")
+
+    def _lower_until_settled(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
+        while True:
+            known = len(axes.solved)
+            axes.assumed.clear()
+            try:
+                lowered = self._lower_once(inputs, axes)
+                if len(axes.solved) == known:
+                    return lowered
+            except ConversionError:
+                if len(axes.solved) == known:
+                    raise
+
+    def _lower_once(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
+        g = Builder(axes, numpy_shapes=self.checkpoint.symbol.numpy_shapes)
+        values = {each.name: _declare(g, each) for each in inputs}
+        shapes = {name: value.shape for name, value in values.items()}
+        names = [g.unique(edge_name(head)) for head in self.heads]
+
+        def variable(node: Node) -> Value:
+            if node.name not in values:
+                array = self.checkpoint.weights[node.name]
+                values[node.name] = g.constant(
+                    array, FLOAT32 if array.dtype == DTYPES[-1] else None
+                )
+                if values[node.name].onnx.name is None:
+                    values[node.name].onnx.name = node.name
+            return values[node.name]
+
+        reserved = dict(zip(reversed(self.heads), reversed(names), strict=True))
+        results = lower_nodes(g, self.nodes, variable, reserved)
+        for head, name in zip(self.heads, names, strict=True):
+            g.output(result_of(results, head), name)
+        layers = {node: [value.shape for value in made] for node, made in results.items()}
+        for node, made in layers.items():
+            if any(axes.is_deferred(name) for shape in made for name in axes_of(shape)):
+                raise NeedsShapeError(f"{node.op} {node.name!r}: nothing determines its size of 0")
+        return Lowered(g.graph, _example_shapes(inputs, shapes, axes), layers)
+
+
+def _declare(g: Builder, each: Input) -> Value:
+    shape = [d if isinstance(d, int) else g.axes.declare(d.name, d.origin) for d in each.shape]
+    return g.input(g.unique(each.name), each.dtype, shape)
+
+
+def _example_shapes(
+    inputs: Sequence[Input], shapes: Mapping[str, Shape], axes: Axes
+) -> dict[str, tuple[int, ...]]:
+    free = [dim for each in inputs for dim in each.shape if isinstance(dim, FreeAxis)]
+    batch = axes_of(shape[0] for shape in shapes.values() if shape)
+    sizes = axes.example(batch, {dim.name: dim.hint for dim in free if dim.hint})
+    if sizes is None:
+        if any(dim.origin is Origin.GUESSED for dim in free):
+            raise NeedsShapeError("no usual size of the inputs suits the weights")
+        return {}
+    return {
+        name: tuple(axes.fixed(substitute(dim, sizes)) for dim in shape)
+        for name, shape in shapes.items()
+    }
+
+
+def _with_known_sizes(each: Input, axes: Axes) -> Input:
+    def known(dim: int | FreeAxis) -> int | FreeAxis:
+        size = dim if isinstance(dim, int) else axes.declare(dim.name, dim.origin)
+        return size if isinstance(size, int) else dim
+
+    return replace(each, shape=tuple(map(known, each.shape)))
+
+
+def _listing(names: Collection[str], most: int = 6) -> str:
+    shown = ", ".join(map(repr, list(names)[:most]))
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")

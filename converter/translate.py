@@ -1,0 +1,90 @@
+"""Walk a Symbol graph, and lower each of its nodes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from symserve.converter.builder import Builder
+from symserve.converter.registry import LOWERINGS, needed_inputs, output_names
+from symserve.converter.symbol import Edge, Node, Symbol, ancestors
+from symserve.converter.value import Value
+from symserve.errors import ConversionError
+
+
+class LayerError(ConversionError):
+    """A refusal that names the node at which it arose."""
+
+    def __init__(self, node: Node, cause: object) -> None:
+        super().__init__(f"{node.op} {node.name!r}: {cause}")
+        self.node = node
+
+
+def obstacles(nodes: Iterable[Node]) -> list[str]:
+    """Every unknown operator and unsupported attribute, found without lowering anything."""
+    unknown: dict[str, list[Node]] = {}
+    refused: dict[tuple[str, str], Node] = {}
+    pending = list(nodes)
+    for node in pending:
+        for subgraph in node.subgraphs:
+            pending += ancestors(subgraph.heads, needed_inputs)
+        if node.op in LOWERINGS:
+            try:
+                LOWERINGS[node.op].arguments(node)
+            except ConversionError as error:
+                refused.setdefault((node.op, str(error)), node)
+        elif not node.is_variable:
+            custom = f" ({node.attrs.get('op_type')})" if node.op == "Custom" else ""
+            unknown.setdefault(node.op + custom, []).append(node)
+    return [
+        f"unsupported operator {op} at {first.name!r}" + (f" and {len(rest)} more" if rest else "")
+        for op, (first, *rest) in unknown.items()
+    ] + [str(LayerError(node, cause)) for (_, cause), node in refused.items()]
+
+
+def lower_nodes(
+    g: Builder,
+    nodes: Iterable[Node],
+    variable: Callable[[Node], Value],
+    reserved: Mapping[Edge, str] = {},
+) -> dict[Node, Sequence[Value]]:
+    """Lower nodes that stand after their inputs. Results get MXNet's names, or `reserved` ones."""
+    results: dict[Node, Sequence[Value]] = {}
+    for node in nodes:
+        if node.is_variable:
+            results[node] = [variable(node)]
+            continue
+        inputs = [result_of(results, edge) for edge in needed_inputs(node)]
+        results[node] = lower_node(g, node, inputs)
+        for index, (value, name) in enumerate(zip(results[node], output_names(node), strict=False)):
+            # A layer that passes its input on must not take that input's name away.
+            if value.onnx.producer() is not None and not value.onnx.meta.get("is_layer"):
+                value.onnx.name = reserved.get(Edge(node, index)) or g.unique(name)
+                value.onnx.meta["is_layer"] = True
+    return results
+
+
+def lower_node(g: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    entry = LOWERINGS[node.op]
+    outer, g.layer = g.layer, node.name
+    try:
+        result = entry.function(g, *inputs, **entry.arguments(node))
+    except ConversionError as error:
+        raise LayerError(node, error) from error
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+        # Lowerings take for granted what MXNet checked when it built the graph.
+        cause = f"its attributes do not suit its inputs {list(inputs)} ({error})"
+        raise LayerError(node, cause) from error
+    finally:
+        g.layer = outer
+    return [result] if isinstance(result, Value) else result
+
+
+def lower_subgraph(g: Builder, symbol: Symbol, inputs: Sequence[Value]) -> list[Value]:
+    """The outputs of a nested graph, given a value for each of `symbol.variables()`."""
+    bound = dict(zip(symbol.variables(), inputs, strict=True))
+    results = lower_nodes(g, ancestors(symbol.heads, needed_inputs), bound.__getitem__)
+    return [result_of(results, head) for head in symbol.heads]
+
+
+def result_of(results: Mapping[Node, Sequence[Value]], edge: Edge) -> Value:
+    if edge.output >= len(results[edge.node]):
+        raise LayerError(edge.node, f"its output {edge.output} is not available at inference")
+    return results[edge.node][edge.output]

@@ -1,0 +1,74 @@
+"""Control flow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+from mxnet.symbol import Symbol
+
+from tests.recorder.draw import (
+    Draw,
+    cases,
+)
+
+
+@cases("_foreach", 6)
+def foreach(g: Draw) -> Symbol:
+    steps, batch, width = g.ns(3)
+    data, state, weight = g.x((steps, batch, width)), g.x((batch, width)), g.w((width, width))
+
+    def cell(item: Symbol, states: list[Symbol]) -> tuple[Any, list[Symbol]]:
+        hidden = g.op(
+            "tanh", g.op("FullyConnected", states[0], weight, num_hidden=width, no_bias=True) + item
+        )
+        return hidden * 2, [hidden]
+
+    def pair(items: list[Symbol], states: list[Symbol]) -> tuple[Any, list[Symbol]]:
+        return [items[0] * states[1], items[1] + states[0]], [
+            states[1] + items[0],
+            states[0] - items[1],
+        ]
+
+    if g.k % 3 == 2:
+        return mx.sym.contrib.foreach(
+            lambda item, _: (g.op("dot", item, weight) + state, []), data, []
+        )[0]
+    if g.k % 3 == 1:
+        outputs, states = mx.sym.contrib.foreach(
+            pair, [data, g.x((steps, batch, width))], [state, g.x((batch, width))]
+        )
+        return mx.sym.Group(outputs + states)
+    output, states = mx.sym.contrib.foreach(cell, data, [state])
+    return mx.sym.Group([output, *states])
+
+
+@cases("_while_loop", 6)
+def while_loop(g: Draw) -> Symbol:
+    shape, limit = g.ns(2), g.n(3, 5)
+    steps = g.cycle(limit, limit - 1, limit + 2)
+    counter, value, stop, weight = g.feed([0]), g.x(shape), g.feed([steps]), g.w(shape)
+    outputs, states = mx.sym.contrib.while_loop(
+        lambda i, _: i < stop,
+        lambda i, v: ([v * 2], [i + 1, g.op("tanh", v + weight)]),
+        [counter, value],
+        max_iterations=limit,
+    )
+    written = g.op(
+        "slice_axis", outputs[0], axis=0, begin=0, end=min(steps, limit)
+    )  # later rows are undefined
+    return mx.sym.Group([written, *states] if g.k < 3 else states)
+
+
+@cases("_cond", 4)
+def cond(g: Draw) -> Symbol:
+    shape = g.ns(2)
+    x, weight, switch = g.x(shape), g.w(shape), g.x((1,), *g.cycle((0.5, 1), (-1, -0.5)))
+    count = g.cycle(1, 2, every=2)
+    return mx.sym.Group(
+        mx.sym.contrib.cond(
+            switch > 0,
+            lambda: [x * weight, x + 1][:count],
+            lambda: [g.op("relu", x) - weight, x * 3][:count],
+        )
+    )

@@ -8,7 +8,7 @@ again with that knowledge until nothing new is learnt.
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 
-from symserve.converter.sizes import Dim, Size, axes_of, maximum, product, substitute
+from symserve.converter.sizes import Dim, Size, at_least, axes_of, maximum, product, substitute
 from symserve.errors import ConversionError
 
 #: Sizes to try for a free axis, the usual ones first.
@@ -74,6 +74,17 @@ class Axes:
         if isinstance(difference := self.resolve(a - b), Size) and self.on_inputs(difference):
             self._pin_freed(difference)
         return a if isinstance(a, int) else b if isinstance(b, int) else maximum(a, b)
+
+    def at_least(self, a: Dim, b: Dim) -> bool:
+        """Whether `a >= b` for certain, given that no axis of an input is empty."""
+        names = axes_of([a, b]) & self.origins.keys()
+        return at_least(substitute(a - b, {name: Size.named(name) + 1 for name in names}), 0)
+
+    def divide(self, dim: Dim, parts: Dim, what: str = "an axis") -> Dim:
+        """Demand that a size falls into equal parts, and return the size of one."""
+        part = dim // parts
+        self.equate(dim, part * parts, f"{what} and its {parts} equal parts together")
+        return part
 
     def is_deferred(self, name: str) -> bool:
         return self.origins.get(name) is Origin.DEFERRED and name not in self.solved

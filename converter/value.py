@@ -11,7 +11,16 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
-from symserve.converter.sizes import Dim, Shape, Size, ceil_div, product, spell_shape
+from symserve.converter.sizes import (
+    Dim,
+    Shape,
+    Size,
+    ceil_div,
+    maximum,
+    minimum,
+    product,
+    spell_shape,
+)
 from symserve.errors import ConversionError
 
 if TYPE_CHECKING:
@@ -54,6 +63,11 @@ class Value:
         if not -(self.rank + new) <= axis < self.rank + new:
             raise ConversionError(f"axis {axis} is out of range for {self}")
         return axis % (self.rank + new)
+
+    def shape_with(self, axis: int, *sizes: Dim) -> Shape:
+        """The shape with any number of sizes in the place of one axis."""
+        axis = self.axis(axis)
+        return (*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
 
     def expect(self, shape: Sequence[Dim | None], what: str) -> Value:
         """Demand a shape, as MXNet's own shape inference would. None accepts any size."""
@@ -142,12 +156,20 @@ class Value:
         added = [axis for axis, item in enumerate(kept) if item is None]
         return self.g.Unsqueeze(result, added) if added else result
 
-    def _slice(self, spans: Sequence[Any]) -> Value:
+    def clamped(self, spans: Sequence[slice]) -> Value:
+        """Slices of the leading axes, whose bounds may lie beyond even a free axis."""
+        if len(spans) > self.rank:
+            raise ConversionError(f"{self} has too few axes")
+        return self._slice(spans, clamp=True)
+
+    def _slice(self, spans: Sequence[slice], *, clamp: bool = False) -> Value:
         shape, cuts = list(self.shape), []
-        for axis, (span, size) in enumerate(zip(spans, self.shape, strict=True)):
+        for axis, (span, size) in enumerate(zip(spans, self.shape, strict=False)):
             step = span.step or 1
-            shape[axis] = _span_length(span.start, span.stop, step, size)
-            if shape[axis] != size or step != 1:
+            shape[axis] = _span_length(self.g, span, size, clamp)
+            if shape[axis] == 0 and size != 0:  # ONNX moves a backward start into the axis
+                cuts.append((0, 0, axis, 1))
+            elif shape[axis] != size or (step != 1 and size not in (0, 1)):
                 first, last = (0, _END) if step > 0 else (-1, -_END)
                 start = first if span.start is None else span.start
                 cuts.append((start, last if span.stop is None else span.stop, axis, step))
@@ -210,17 +232,25 @@ class Value:
         return self.g.Not(self)
 
 
-def _span_length(start: Dim | None, stop: Dim | None, step: int, size: Dim) -> Dim:
-    if isinstance(size, int) and not isinstance(start, Size) and not isinstance(stop, Size):
-        return len(range(size)[start:stop:step])
+def _span_length(g: Builder, span: slice, size: Dim, clamp: bool) -> Dim:
+    if not any(isinstance(part, Size) for part in (size, span.start, span.stop)):
+        return len(range(g.axes.fixed(size))[span])
+    step = span.step or 1
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
 
     def position(bound: Dim | None, default: Dim) -> Dim:
-        if bound is None:
-            return default
-        return bound + size if isinstance(bound, int) and bound < 0 else bound
+        if bound is None or isinstance(bound, Size):
+            return default if bound is None else bound
+        place = bound + size if bound < 0 else bound
+        if not clamp or (g.axes.at_least(place, lowest) and g.axes.at_least(highest, place)):
+            return place
+        return maximum(place, lowest) if bound < 0 else minimum(place, highest)
 
     if step > 0:
-        length = ceil_div(position(stop, size) - position(start, 0), step)
+        extent = position(span.stop, highest) - position(span.start, lowest)
     else:
-        length = ceil_div(position(start, size - 1) - position(stop, -1), -step)
-    return max(length, 0) if isinstance(length, int) else length
+        extent = position(span.start, highest) - position(span.stop, lowest)
+    may_cross = clamp and None not in (span.start, span.stop) and not g.axes.at_least(extent, 0)
+    if may_cross or isinstance(extent, int):
+        extent = maximum(extent, 0)
+    return ceil_div(extent, abs(step))

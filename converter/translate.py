@@ -51,8 +51,7 @@ def lower_nodes(
         if node.is_variable:
             results[node] = [variable(node)]
             continue
-        inputs = [result_of(results, edge) for edge in needed_inputs(node)]
-        results[node] = lower_node(g, node, inputs)
+        results[node] = lower_node(g, node, _inputs_of(node, results))
         for index, (value, name) in enumerate(zip(results[node], output_names(node), strict=False)):
             # A layer that passes its input on must not take that input's name away.
             if value.onnx.producer() is not None and not value.onnx.meta.get("is_layer"):
@@ -79,8 +78,16 @@ def lower_node(g: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Valu
 
 def lower_subgraph(g: Builder, symbol: Symbol, inputs: Sequence[Value]) -> list[Value]:
     """The outputs of a nested graph, given a value for each of `symbol.variables()`."""
-    bound = dict(zip(symbol.variables(), inputs, strict=True))
-    results = lower_nodes(g, ancestors(symbol.heads, needed_inputs), bound.__getitem__)
+    variables = symbol.variables()
+    if len(variables) != len(inputs):
+        raise ConversionError(f"its subgraph takes {len(variables)} inputs, not {len(inputs)}")
+    results: dict[Node, Sequence[Value]] = {
+        variable: [value] for variable, value in zip(variables, inputs, strict=True)
+    }
+    # These results are not named as layers: as in MXNet, only the enclosing node's are.
+    for node in ancestors(symbol.heads, needed_inputs):
+        if not node.is_variable:
+            results[node] = lower_node(g, node, _inputs_of(node, results))
     return [result_of(results, head) for head in symbol.heads]
 
 
@@ -88,3 +95,7 @@ def result_of(results: Mapping[Node, Sequence[Value]], edge: Edge) -> Value:
     if edge.output >= len(results[edge.node]):
         raise LayerError(edge.node, f"its output {edge.output} is not available at inference")
     return results[edge.node][edge.output]
+
+
+def _inputs_of(node: Node, results: Mapping[Node, Sequence[Value]]) -> list[Value]:
+    return [result_of(results, edge) for edge in needed_inputs(node)]

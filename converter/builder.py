@@ -80,10 +80,12 @@ class Builder:
     name of its own, and is read from the tensor if a later node needs it.
     """
 
-    def __init__(self, axes: Axes, *, numpy_shapes: bool = False) -> None:
+    def __init__(self, axes: Axes, *, numpy_shapes: bool = False, mxnet2: bool = False) -> None:
         self.axes = axes
         #: In MXNet's NumPy mode tensors may have no axes, and a size of 0 means empty.
         self.numpy_shapes = numpy_shapes
+        #: Whether MXNet 2 saved the graph. It changed the result types of some NumPy operators.
+        self.mxnet2 = mxnet2
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": kernels.OPSET}, name="main")
         #: The MXNet node being lowered, after which new values are named.
         self.layer = "main"

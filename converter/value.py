@@ -123,13 +123,18 @@ class Value:
 
     def broadcast_to(self, *shape: Dim) -> Value:
         own = (1,) * (len(shape) - self.rank) + self.shape
-        if len(own) != len(shape) or any(
-            self.g.axes.broadcast(a, b) != b and isinstance(b, int)
-            for a, b in zip(own, shape, strict=True)
-        ):
+        if len(own) != len(shape):
             raise ConversionError(f"{self} does not broadcast to {spell_shape(shape)}")
+        for a, b in zip(own, shape, strict=True):
+            if a != 1 and (isinstance(a, int) or b == 1):
+                self.g.axes.equate(a, b, f"the sizes of {self} and of {spell_shape(shape)}")
+            elif isinstance(b, int) or not self.g.axes.on_inputs(a):
+                self.g.axes.broadcast(a, b)
         if shape == self.shape:
             return self
+        if emptied := [i for i, size in enumerate(shape) if size == 0 and own[i] != 0]:
+            # onnxruntime's optimizer takes an Expand from 1 to 0 to do nothing, and drops it.
+            return self.reshape(*own).narrow(emptied[0], 0, 0).broadcast_to(*shape)
         growth = [1 if a == b else b for a, b in zip(own, shape, strict=True)]
         return self.g.Expand(self, growth, shape=shape)
 

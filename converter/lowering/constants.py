@@ -1,18 +1,20 @@
 """Operators that make a tensor from their attributes, and at most the shape of an input."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from symserve.converter.attributes import FLOAT32, INT64, DType, Ints, parse_dtype
 from symserve.converter.builder import Builder
 from symserve.converter.registry import lowering
-from symserve.converter.sizes import Dim
+from symserve.converter.sizes import Dim, Shape
 from symserve.converter.symbol import Node
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
 
 _FLOAT64 = np.dtype("float64")
+_INT32 = np.dtype("int32")
 _MAX_COUNT = 2**31 - 1  # MXNet's own limit
 _WINDOWS = {"hanning": (0.5, -0.5), "hamming": (0.54, -0.46), "blackman": (0.42, -0.5, 0.08)}
 
@@ -114,10 +116,15 @@ def logspace(
 
 
 @lowering("_npi_indices", ignore={"ctx"})
-def indices(g: Builder, *, dimensions: Ints, dtype: DType | None = None) -> Value:
+def indices(g: Builder, *, dimensions: Ints, dtype: DType | None = _INT32) -> Value:
     shape = tuple(map(checked_count, dimensions))
-    grids = [coordinates(g, shape, axis).broadcast_to(*shape) for axis in range(len(shape))]
-    return g.stack(grids, 0).astype(dtype or "int32")
+    return g.stack(_grids(g, shape, range(len(shape))), 0).astype(dtype or INT64)
+
+
+@lowering("_contrib_index_array")
+def index_array(g: Builder, data: Value, *, axes: Ints | None = None) -> Value:
+    chosen = range(data.rank) if axes is None else map(data.axis, axes)
+    return g.stack(_grids(g, data.shape, chosen), data.rank)
 
 
 @lowering(*(f"_npi_{name}" for name in _WINDOWS), ignore={"ctx"})
@@ -131,7 +138,7 @@ def window(g: Builder, *, node: Node, M: int, dtype: DType | None = None) -> Val
     return (g.Sum(*waves) + level).astype(dtype or FLOAT32)
 
 
-def coordinates(g: Builder, shape: tuple[Dim, ...], axis: int) -> Value:
+def coordinates(g: Builder, shape: Shape, axis: int) -> Value:
     """Each element's position along an axis, in a tensor that broadcasts to the shape."""
     return g.arange(shape[axis])[(..., *[None] * (len(shape) - 1 - axis))]
 
@@ -140,6 +147,10 @@ def checked_count(count: int) -> int:
     if not 0 <= count <= _MAX_COUNT:
         raise ConversionError(f"an axis cannot have {count} elements")
     return count
+
+
+def _grids(g: Builder, shape: Shape, axes: Iterable[int]) -> list[Value]:
+    return [coordinates(g, shape, axis).broadcast_to(*shape) for axis in axes]
 
 
 def _progression(

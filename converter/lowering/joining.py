@@ -23,7 +23,7 @@ def concat(g: Builder, *data: Value, dim: int = 1) -> Value:
     return g.concat(data, dim)
 
 
-@lowering("_npi_concatenate", ignore={"num_args"})
+@lowering("_npi_concatenate", outputs=["out"], ignore={"num_args"})
 def concatenate(g: Builder, *data: Value, axis: int | None = 0, dim: int | None = None) -> Value:
     if axis is None:
         return g.concat([part.reshape(-1) for part in data], 0)
@@ -40,12 +40,12 @@ def vstack(g: Builder, *data: Value) -> Value:
     return g.concat([with_rank(part, 2) for part in data], 0)
 
 
-@lowering("_npi_hstack", ignore={"num_args", "dim"})
+@lowering("_npi_hstack", outputs=["out"], ignore={"num_args", "dim"})
 def hstack(g: Builder, *data: Value) -> Value:
     return g.concat([with_rank(part, 1) for part in data], int(data[0].rank > 1))
 
 
-@lowering("_npi_dstack", ignore={"num_args", "dim"})
+@lowering("_npi_dstack", outputs=["out"], ignore={"num_args", "dim"})
 def dstack(g: Builder, *data: Value) -> Value:
     return g.concat([with_rank(part, 3) for part in data], 2)
 
@@ -97,6 +97,8 @@ def split_at(
 ) -> list[Value]:
     axis = {"_npi_hsplit": int(data.rank > 1), "_npi_dsplit": 2}.get(node.op, axis)
     size = data.shape[data.axis(axis)]
+    if sections and squeeze_axis:
+        size = g.axes.equate(size, sections, "a squeezed axis and sections")
     if sections:  # the first parts take what is left over
         lengths = [(size + later) // sections for later in reversed(range(_part_count(node)))]
         return _split(data, axis, lengths, squeeze_axis)

@@ -45,8 +45,7 @@ def roll(g: Builder, data: Value, *, shift: Ints, axis: Ints | None = None) -> V
     if axis is None:
         return roll(g, data.reshape(-1), shift=shift, axis=(0,)).reshape(*data.shape)
     shifts = shift * len(axis) if len(shift) == 1 else shift
-    # Of several shifts along one axis MXNet applies the last, where NumPy adds them up.
-    for along, places in dict(zip(map(data.axis, axis), shifts, strict=True)).items():
+    for along, places in zip(distinct_axes(data, axis), shifts, strict=True):
         size = data.shape[along]
         if size != 0 and (cut := -places % size) != 0:
             parts = [data.narrow(along, cut, None), data.narrow(along, None, cut)]

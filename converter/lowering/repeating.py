@@ -1,8 +1,9 @@
 """Operators that copy a tensor's elements to fill a larger one."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
-from symserve.converter.attributes import Ints
+from symserve.converter.attributes import INT64, Ints
 from symserve.converter.builder import Builder
 from symserve.converter.registry import lowering
 from symserve.converter.sizes import Dim
@@ -30,6 +31,22 @@ def repeat(g: Builder, data: Value, *, repeats: int, axis: int | None = None) ->
     size = data.shape[axis]
     copies = g.Unsqueeze(data, [axis + 1]).broadcast_to(*data.shape_with(axis, size, repeats))
     return copies.reshape(*data.shape_with(axis, size * repeats))
+
+
+@lowering("_npi_repeats")
+def repeat_each(g: Builder, data: Value, *, repeats: Ints, axis: int | None = None) -> Value:
+    _check_counts(repeats)
+    if len(repeats) == 1 or not any(repeats):
+        return repeat(g, data, repeats=repeats[0], axis=axis)
+    if axis is None:
+        data, axis = data.reshape(-1), 0
+    g.axes.equate(data.shape[data.axis(axis)], len(repeats), "the axis and the number of repeats")
+    # Each place reads one element further for every run that starts there.
+    *starts, length = accumulate(repeats)
+    advances = g.ScatterElements(
+        g.full([length + 1], 0, INT64), starts, [1] * len(starts), reduction="add"
+    )
+    return g.Gather(data, g.CumSum(advances[:-1], 0), axis=axis)
 
 
 @lowering("broadcast_to")

@@ -20,8 +20,6 @@ def slice_(g: Builder, data: Value, *, begin: Bounds, end: Bounds, step: Bounds 
 @lowering("slice_axis")
 def slice_axis(g: Builder, data: Value, *, axis: int, begin: int, end: int | None) -> Value:
     size = data.shape[data.axis(axis)]
-    if end == 0:  # before v0.10, which brought None, this was how to say "to the end"
-        end = None
     if isinstance(size, int) and size and (begin < -size or (end or 0) > size):
         raise ConversionError(f"{begin}:{end} is out of range for axis {axis} of {data}")
     result = data.narrow(axis, begin, end)

@@ -1,6 +1,6 @@
 """The fused RNN operator: stacks of LSTM, GRU or plain recurrent layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -39,9 +39,11 @@ class Weights(NamedTuple):
 class Cell:
     mode: Mode
     size: int
-    projection: int | None
+    projection: int | None = None
     #: Bounds on an LSTM's memory, and whether NaN counts as below them.
-    clip: tuple[float, float, bool] | None
+    clip: tuple[float, float, bool] | None = None
+    #: What an LSTM's output passes through at each step.
+    finish: Callable[[Value], Value] | None = None
 
     @property
     def gates(self) -> int:
@@ -72,6 +74,8 @@ class Cell:
                 g.Where(g.IsNaN(memory), low, memory) if clip_nan else memory, low, high
             )
         hidden = g.Sigmoid(o) * g.Tanh(memory)
+        if self.finish:
+            hidden = self.finish(hidden)
         return [hidden if w.projection is None else hidden @ w.projection.transpose(1, 0), memory]
 
     def split(self, g: Builder, gates: Value) -> list[Value]:
@@ -115,28 +119,39 @@ def rnn(
         raise ConversionError(f"it has {2 + len(rest)} inputs, which does not suit its attributes")
 
     _, batch, width = data.expect([None] * 3, "the data").shape
-    starts = [
-        state.expect([num_layers * directions, batch, size], "a start state").astype(data.dtype)
-        for state, size in zip(rest, cell.state_sizes, strict=False)
-    ]
     lengths = rest[-1].expect([batch], "sequence_length") if use_sequence_length else None
     widths = [width, *[directions * cell.state_sizes[0]] * (num_layers - 1)]
-    # onnxruntime's recurrent kernels have no float64, and ONNX has no projection or such clipping.
-    run = _stepwise if clip or projection_size or data.dtype == "float64" else _native
+    layers = unpack(parameters.astype(data.dtype), cell, widths, directions)
+    results = stack_layers(g, cell, data, layers, rest[: len(cell.state_sizes)], lengths)
+    return results if state_outputs else results[:1]
+
+
+def stack_layers(
+    g: Builder,
+    cell: Cell,
+    data: Value,
+    layers: list[list[Weights]],
+    starts: Sequence[Value],
+    lengths: Value | None = None,
+) -> list[Value]:
+    """The last layer's output at every step, and the final states of all layers."""
+    directions = len(layers[0])
+    starts = [
+        state.expect([len(layers) * directions, data.shape[1], size], "a start state")
+        for state, size in zip(starts, cell.state_sizes, strict=True)
+    ]
+    # ONNX's recurrent operators have none of these options, and onnxruntime's have no float64.
+    plain = not (cell.clip or cell.projection or cell.finish or data.dtype == "float64")
     ends = []
-    for layer, weights in enumerate(
-        _unpack(parameters.astype(data.dtype), cell, widths, directions)
-    ):
-        own = slice(layer * directions, (layer + 1) * directions)
-        states = [None if _is_zero(start) else start[own] for start in starts]
-        data, *last = run(g, cell, data, weights, states, lengths)
+    for index, weights in enumerate(layers):
+        own = slice(index * directions, (index + 1) * directions)
+        states = [None if _is_zero(start) else start[own].astype(data.dtype) for start in starts]
+        data, *last = (_native if plain else _stepwise)(g, cell, data, weights, states, lengths)
         ends.append(last)
-    if not state_outputs:
-        return [data]
-    return [data, *(g.concat(layers, 0) for layers in zip(*ends, strict=True))]
+    return [data, *(g.concat(parts, 0) for parts in zip(*ends, strict=True))]
 
 
-def _unpack(flat: Value, cell: Cell, widths: Sequence[Dim], directions: int) -> list[list[Weights]]:
+def unpack(flat: Value, cell: Cell, widths: Sequence[Dim], directions: int) -> list[list[Weights]]:
     """The vector holds the matrices of every layer and direction, and then all their biases."""
     matrices = [cell.matrix_shapes(width) for width in widths for _ in range(directions)]
     shapes = [shape for group in matrices for shape in group]

@@ -1,0 +1,68 @@
+"""What a model's inputs and outputs look like, and whether given values fit them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symserve.errors import InputError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    #: `object` for text.
+    dtype: np.dtype[Any]
+    #: A name or None is a free axis. The whole is None if the model does not even state a rank.
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        return f"{'string' if self.dtype == object else self.dtype} {self.shape_text}"
+
+    @property
+    def shape_text(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
+        return f"[{', '.join(map(str, dims))}]"
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        if self.shape is None:
+            return
+        if len(shape) == len(self.shape):
+            for size, expected in zip(shape, self.shape, strict=True):
+                if size != expected and isinstance(expected, int):
+                    break
+            else:
+                return
+        raise InputError(f"input {self.name!r} has shape {list(shape)}; expected {self.shape_text}")
+
+    def cast(self, array: Array) -> Array:
+        """The array in this tensor's type. Floats may round; any other change is an error."""
+        if array.dtype == self.dtype:
+            return array
+        if array.dtype.kind not in ("U" if self.dtype == object else "biuf"):
+            raise InputError(f"input {self.name!r} holds {array.dtype} values; expected {self}")
+        try:
+            result = _cast_or_raise(array, self.dtype)
+            if self.dtype.kind in "fO" or np.array_equal(result, array):
+                return result
+        except FloatingPointError:
+            pass
+        with np.errstate(all="ignore"):
+            result = array.astype(self.dtype)
+        changed = np.isinf(result) > np.isinf(array) if self.dtype.kind == "f" else result != array
+        if not changed.any():  # a signalling NaN, which stays a NaN
+            return result
+        raise self.misfit(array[changed][0].item())
+
+    def misfit(self, value: object) -> InputError:
+        kind = "text" if self.dtype == object else self.dtype
+        return InputError(f"input {self.name!r} holds {value!r:.60}, which does not fit {kind}")
+
+
+@np.errstate(over="raise", invalid="raise")
+def _cast_or_raise(array: Array, dtype: np.dtype[Any]) -> Array:
+    return array.astype(dtype)

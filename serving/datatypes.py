@@ -1,0 +1,130 @@
+"""Tensor contents on the wire: the Open Inference Protocol's JSON form and Triton's binary one."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from simdjson import Array as JsonArray
+from simdjson import Object as JsonObject
+
+from symserve.errors import InputError
+from symserve.runtime.tensors import Array, TensorSpec
+
+DATATYPES: dict[np.dtype[Any], str] = {
+    np.dtype(bool): "BOOL",
+    np.dtype(object): "BYTES",
+    **{np.dtype(f"float{bits}"): f"FP{bits}" for bits in (16, 32, 64)},
+    **{np.dtype(f"{u}int{b}"): f"{u}int{b}".upper() for u in ("", "u") for b in (8, 16, 32, 64)},
+}
+
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_BUFFERS: dict[str, tuple[Any, np.dtype[Any]]] = {
+    "f": ("d", np.dtype("float64")),
+    "i": ("i", np.dtype("int64")),
+    "u": ("u", np.dtype("uint64")),
+}
+#: Past this, a number written with a point or an exponent may have been rounded in parsing.
+_EXACT_IN_FLOAT = 2**53
+_LENGTH = struct.Struct("<I")
+
+
+def from_json(data: object, spec: TensorSpec, shape: Sequence[int]) -> Array:
+    """`data` is flat, or nested exactly as `shape` says."""
+    if not isinstance(data, JsonArray):
+        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
+    lists = _innermost(data, spec, shape) if len(data) and type(data[0]) is JsonArray else [data]
+    try:  # numbers go straight into a buffer, without becoming Python objects
+        code, dtype = _BUFFERS[spec.dtype.kind]
+        array = np.frombuffer(data.as_buffer(of_type=code), dtype)
+    except (KeyError, TypeError, ValueError):
+        items = [_element(item, spec) for each in lists for item in each]
+        array = np.array(items, float if spec.dtype.kind == "f" else spec.dtype)
+    if array.size != math.prod(shape) or (len(lists) == 1 and array.size != len(lists[0])):
+        raise _wrong_length(spec, shape, f"{sum(map(len, lists))} values", math.prod(shape))
+    return spec.cast(array).reshape(shape)
+
+
+def to_json(array: Array, *, spell_out: bool = True) -> object:
+    """What to hand to orjson, which would write NaN and infinity as null unless spelled out."""
+    if spell_out and array.dtype.kind == "f" and not np.isfinite(array).all():
+        numbers, array = array, array.astype(object)
+        array[np.isnan(numbers)] = "NaN"
+        array[numbers == math.inf] = "Infinity"
+        array[numbers == -math.inf] = "-Infinity"
+    return array.tolist() if array.dtype == object or array.ndim == 0 else array
+
+
+def from_binary(data: memoryview, spec: TensorSpec, shape: Sequence[int]) -> Array:
+    count = math.prod(shape)
+    if spec.dtype == object:
+        texts = _unpack_texts(data, spec)
+        if len(texts) != count:
+            raise _wrong_length(spec, shape, f"{len(texts)} values", count)
+        return np.array(texts, object).reshape(shape)
+    if len(data) != count * spec.dtype.itemsize:
+        raise _wrong_length(spec, shape, f"{len(data)} bytes", count * spec.dtype.itemsize)
+    array = np.frombuffer(data, np.uint8 if spec.dtype == bool else spec.dtype)
+    return spec.cast(array if array.flags.aligned else array.copy()).reshape(shape)
+
+
+def to_binary(array: Array) -> bytes:
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(_LENGTH.pack(len(item)) + item for item in map(str.encode, array.flat))
+
+
+def _innermost(data: JsonArray, spec: TensorSpec, shape: Sequence[int]) -> list[JsonArray]:
+    level: list[Any] = [data]
+    for depth, size in enumerate(shape):
+        if depth:
+            level = [item for each in level for item in each]
+        if not all(type(each) is JsonArray and len(each) == size for each in level):
+            break
+    else:
+        if shape and not any(len(each) and type(each[0]) is JsonArray for each in level):
+            return level
+    raise InputError(f"the data of input {spec.name!r} is neither flat nor nested as {list(shape)}")
+
+
+def _element(item: object, spec: TensorSpec) -> object:
+    """One value, where the data is not all numbers of the tensor's own kind."""
+    kind = spec.dtype.kind
+    if isinstance(item, str) and (kind == "O" or (kind == "f" and item in _NON_FINITE)):
+        return item if kind == "O" else _NON_FINITE[item]
+    if kind == "b" and isinstance(item, int) and item in (0, 1):
+        return item
+    if type(item) is int or type(item) is float:
+        if kind == "f":
+            return item
+        whole = type(item) is int or (item == int(item) and abs(item) < _EXACT_IN_FLOAT)
+        if kind in "iu" and whole and np.iinfo(spec.dtype).min <= item <= np.iinfo(spec.dtype).max:
+            return int(item)
+    if isinstance(item, JsonArray | JsonObject):
+        raise InputError(f"input {spec.name!r} holds a list or an object where a value belongs")
+    raise spec.misfit(item)
+
+
+def _unpack_texts(data: memoryview, spec: TensorSpec) -> list[str]:
+    texts, end = [], 0
+    try:
+        while end < len(data):
+            start = end + _LENGTH.size
+            end = start + _LENGTH.unpack_from(data, end)[0]
+            texts.append(str(data[start:end], "utf-8"))
+    except struct.error:
+        end = -1
+    except UnicodeDecodeError:
+        raise InputError(
+            f"input {spec.name!r} holds bytes that are not UTF-8, as ONNX text must be"
+        ) from None
+    if end != len(data):
+        raise InputError(
+            f"the lengths within input {spec.name!r} do not add up to its {len(data)} bytes"
+        )
+    return texts
+
+
+def _wrong_length(spec: TensorSpec, shape: Sequence[int], found: str, needed: int) -> InputError:
+    return InputError(f"input {spec.name!r} has {found}; expected {needed} for shape {list(shape)}")

@@ -1,9 +1,10 @@
 """Checkpoint files -> Symbol graph -> ONNX -> passes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike
 
 import symserve
 import symserve.converter.lowering
-from symserve.converter.checkpoint import Checkpoint, read_checkpoint
+from symserve.converter.checkpoint import read_checkpoint
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.kernels import IR_VERSION
 from symserve.converter.passes import optimize
@@ -39,17 +40,36 @@ def convert(
     static: keep a leading size of 1, which otherwise becomes a free batch axis.
     """
     layers = [outputs] if isinstance(outputs, str) else outputs or ()
-    with errors_naming(Path(path)):
-        checkpoint = read_checkpoint(Path(path), None if params is None else Path(params))
-        model = lower(checkpoint, Options(shapes or {}, dtypes or {}, layers, static))
-        del checkpoint  # lets the passes free each weight that they replace
-        optimize(model)
-    return ir.to_proto(model)
+    options = Options(shapes or {}, dtypes or {}, layers, static)
+    return ir.to_proto(build(Path(path), None if params is None else Path(params), options).model)
 
 
-def lower(checkpoint: Checkpoint, options: Options) -> ir.Model:
-    lowered = Plan(checkpoint, options).lower()
-    metadata = Metadata(example_shapes=lowered.example_shapes, labels=checkpoint.labels)
+class Conversion(NamedTuple):
+    model: ir.Model
+    #: The choices that were made for the user.
+    notes: list[str]
+
+
+def build(
+    path: Path,
+    params: Path | None,
+    options: Options,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Conversion:
+    with errors_naming(path):
+        progress("reading")
+        plan = Plan(read_checkpoint(path, params), options)
+        progress(f"lowering {len(plan.nodes):,} nodes")
+        conversion = Conversion(_model_of(plan), plan.notes())
+        del plan  # lets the passes free each weight that they replace
+        progress("optimizing")
+        optimize(conversion.model)
+    return conversion
+
+
+def _model_of(plan: Plan) -> ir.Model:
+    lowered = plan.lower()
+    metadata = Metadata(example_shapes=lowered.example_shapes, labels=plan.checkpoint.labels)
     return ir.Model(
         lowered.graph,
         ir_version=IR_VERSION,

@@ -178,11 +178,12 @@ def _name_axes(
     for variable, shape in zip(variables, shapes, strict=True):
         letters = _AXIS_LETTERS.get(len(shape), "D" * len(shape))
         hints = () if variable.name in given else _stored_shape(variable)
+        origin = getattr(Origin, "OPEN", Origin.GUESSED) if variable.name in given else Origin.GUESSED
         dims: list[int | FreeAxis] = []
         for axis, dim in enumerate(shape):
             if dim is None:
                 hint = max(hints[axis], 0) if hints else None
-                dims.append(FreeAxis(fresh(letters[axis]), Origin.GUESSED, hint or None))
+                dims.append(FreeAxis(fresh(letters[axis]), origin, hint or None))
             elif isinstance(dim, str):
                 dims.append(FreeAxis(dim, Origin.NAMED))
             else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
-from symserve.converter.attributes import FLOAT32
+from symserve.converter.attributes import FLOAT32, DType
 from symserve.converter.axes import Axes, NeedsShapeError, Origin
 from symserve.converter.builder import Builder
 from symserve.converter.checkpoint import Checkpoint
@@ -22,7 +22,7 @@ from symserve.converter.outputs import edge_name, find_layers, inference_heads
 from symserve.converter.params import DTYPES
 from symserve.converter.registry import needed_inputs
 from symserve.converter.sizes import Shape, axes_of, substitute
-from symserve.converter.symbol import Node, ancestors
+from symserve.converter.symbol import Edge, Node, ancestors
 from symserve.converter.translate import lower_nodes, obstacles, result_of
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
@@ -42,8 +42,8 @@ class Options:
 class Lowered:
     graph: ir.Graph
     example_shapes: dict[str, tuple[int, ...]]
-    #: The shapes of each node's outputs.
-    layers: dict[Node, list[Shape]]
+    #: The types and shapes of each node's outputs.
+    layers: dict[Node, list[tuple[DType, Shape]]]
 
 
 class Plan:
@@ -59,16 +59,24 @@ class Plan:
             known = _listing(sorted(variables - self.weights))
             raise ConversionError(f"there is no input named {name!r}; the inputs are {known}")
         supplied = self.weights | options.shapes.keys()
-        self.heads = (
-            find_layers(symbol, options.outputs)
-            if options.outputs
-            else inference_heads(symbol, supplied)
-        )
-        self.nodes = ancestors(self.heads, needed_inputs)
-        self.missing = missing_weights(self.nodes, supplied | checkpoint.shapes.keys())
-        known_weights = self.weights | set(self.missing)
-        inputs = {n.name: n for n in self.nodes if n.is_variable and n.name not in known_weights}
+        self._supplied = supplied | checkpoint.shapes.keys()
+        asked = options.outputs
+        self.aim_at(find_layers(symbol, asked) if asked else inference_heads(symbol, supplied))
+
+    def aim_at(self, heads: Sequence[Edge]) -> None:
+        self.heads = heads
+        self.nodes = ancestors(heads, needed_inputs)
+        self.missing = missing_weights(self.nodes, self._supplied)
+        weights = self.weights | set(self.missing)
+        inputs = {n.name: n for n in self.nodes if n.is_variable and n.name not in weights}
         self.inputs = list(inputs.values())
+
+    def notes(self) -> list[str]:
+        notes = [f"weights from {name}"] if (name := self.checkpoint.params_name) else []
+        left_out = [edge_name(h) for h in self.checkpoint.symbol.heads if h not in self.heads]
+        if left_out and not self.options.outputs:
+            notes.append(f"training outputs left out: {', '.join(left_out)}")
+        return notes
 
     def obstacles(self) -> list[str]:
         """All that can be seen to stand in the way without lowering the graph."""
@@ -111,7 +119,8 @@ class Plan:
                     raise
 
     def _lower_once(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
-        g = Builder(axes, numpy_shapes=self.checkpoint.symbol.numpy_shapes)
+        symbol = self.checkpoint.symbol
+        g = Builder(axes, numpy_shapes=symbol.numpy_shapes, mxnet2=symbol.version >= 20000)
         values = {each.name: _declare(g, each) for each in inputs}
         shapes = {name: value.shape for name, value in values.items()}
         names = [g.unique(edge_name(head)) for head in self.heads]
@@ -130,9 +139,9 @@ class Plan:
         results = lower_nodes(g, self.nodes, variable, reserved)
         for head, name in zip(self.heads, names, strict=True):
             g.output(result_of(results, head), name)
-        layers = {node: [value.shape for value in made] for node, made in results.items()}
+        layers = {node: [(v.dtype, v.shape) for v in made] for node, made in results.items()}
         for node, made in layers.items():
-            if any(axes.is_deferred(name) for shape in made for name in axes_of(shape)):
+            if any(axes.is_deferred(name) for _, shape in made for name in axes_of(shape)):
                 raise NeedsShapeError(f"{node.op} {node.name!r}: nothing determines its size of 0")
         return Lowered(g.graph, _example_shapes(inputs, shapes, axes), layers)
 

@@ -43,6 +43,8 @@ class Symbol:
     heads: list[Edge]
     #: Saved in MXNet's NumPy mode, where tensors may have no axes and a size of 0 means empty.
     numpy_shapes: bool = False
+    #: The release that saved it, such as 10901 for 1.9.1.
+    version: int = _UNVERSIONED
 
     def variables(self) -> list[Node]:
         """In MXNet's order, by which a subgraph's variables are matched to its node's inputs."""
@@ -97,7 +99,7 @@ def parse_symbol(data: bytes) -> Symbol:
     if not isinstance(version, int):
         raise ConversionError(f"its mxnet_version is {version!r}, which is not a number")
     symbol = _link(stored, version, depth=0)
-    symbol.numpy_shapes = bool(numpy_shapes)
+    symbol.numpy_shapes, symbol.version = bool(numpy_shapes), version
     return symbol
 
 

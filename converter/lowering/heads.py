@@ -28,7 +28,7 @@ def logistic_regression_output(g: Builder, data: Value) -> Value:
 @lowering(
     *("LinearRegressionOutput", "_sparse_LinearRegressionOutput"),
     *("MAERegressionOutput", "_sparse_MAERegressionOutput", "SVMOutput"),
-    *("MakeLoss", "make_loss", "_sparse_make_loss"),
+    "MakeLoss",
     *("BlockGrad", "stop_gradient", "_sparse_stop_gradient", "_npx_stop_gradient"),
     *("IdentityAttachKLSparseReg", "_contrib_gradientmultiplier"),
     *("_copy", "identity", "_np_copy", "_npi_copy", "_identity_with_attr_like_rhs"),
@@ -37,3 +37,6 @@ def logistic_regression_output(g: Builder, data: Value) -> Value:
 )
 def identity(g: Builder, data: Value) -> Value:
     return data
+
+
+lowering("make_loss", "_sparse_make_loss", outputs=["loss"])(identity)

@@ -1,0 +1,41 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import sys
+from importlib.resources import files
+
+import click
+
+import symserve
+from symserve.cli.convert import convert
+from symserve.cli.inspect import inspect
+from symserve.cli.run import run
+from symserve.cli.serve import serve
+from symserve.cli.terminal import printable
+from symserve.cli.verify import verify
+from symserve.errors import SymserveError
+
+
+@click.command()
+def recorder() -> None:
+    """Print the script that records a model's outputs where MXNet still runs."""
+    click.echo(files(symserve).joinpath("record_outputs.py").read_text("utf-8"), nl=False)
+
+
+@click.group(
+    commands=[convert, inspect, recorder, run, serve, verify],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(symserve.__version__, prog_name="symserve")
+def commands() -> None:
+    """Convert MXNet models to ONNX without MXNet, and serve ONNX models over HTTP."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        commands(prog_name="symserve")
+    except SymserveError as error:
+        sys.exit(f"error: {printable(error)}")
+    except OSError as error:
+        sys.exit(f"error: {printable(error.filename or 'the system refused')}: {error.strerror}")

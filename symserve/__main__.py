@@ -1,0 +1,3 @@
+from symserve.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""symserve run"""
+
+from pathlib import Path
+
+import click
+
+from symserve.cli.source import PATH, Recipe, conversion_options, converted, onnx_file
+from symserve.cli.terminal import printable, table
+from symserve.errors import InputError
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option("--inputs", type=PATH, required=True, help="A .npy, .npz or .json file.")
+@click.option("-o", "--out", type=PATH, help="An .npz to write.  [default: print JSON]")
+@conversion_options
+def run(model: Path, inputs: Path, out: Path | None, recipe: Recipe) -> None:
+    """Run an ONNX or MXNet model once."""
+    import orjson
+
+    from symserve.cli.files import UNNAMED, read_arrays, write_arrays
+    from symserve.runtime.session import Session
+    from symserve.serving.datatypes import to_json
+
+    arrays = read_arrays(inputs)
+    if out and out.exists() and out.samefile(inputs):
+        raise InputError(f"refusing to overwrite {out}, which holds the inputs")
+    arrays = {name[3:]: array for name, array in arrays.items() if name.startswith("in:")} or arrays
+    if (source := onnx_file(model, recipe)) is None:
+        if UNNAMED in arrays:
+            arrays = {_only(_input_names(model, recipe), inputs): arrays.pop(UNNAMED), **arrays}
+        session = Session(converted(model, recipe.suited_to(arrays, typed=False)))
+    else:
+        session = Session(source)
+        if UNNAMED in arrays:
+            arrays = {_only(list(session.inputs), inputs): arrays.pop(UNNAMED), **arrays}
+    results = session.run(arrays)
+    if out is None:
+        document = {name: to_json(array) for name, array in results.items()}
+        click.echo(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
+        return
+    write_arrays(out, results)
+    click.echo(f"Wrote {printable(out)}")
+    table([(name, f"{array.dtype} {list(array.shape)}") for name, array in results.items()])
+
+
+def _input_names(model: Path, recipe: Recipe) -> list[str]:
+    from symserve.converter import errors_naming
+    from symserve.converter.checkpoint import read_checkpoint
+    from symserve.converter.plan import Plan
+
+    with errors_naming(model):
+        return [
+            node.name
+            for node in Plan(read_checkpoint(model, recipe.params), recipe.options()).inputs
+        ]
+
+
+def _only(names: list[str], inputs: Path) -> str:
+    if len(names) != 1:
+        raise InputError(f"{inputs} does not name its arrays, and the model takes {names}")
+    return names[0]

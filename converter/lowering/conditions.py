@@ -87,8 +87,7 @@ def allclose(
     close = g.Equal(a, b) | (g.Abs(a - b) <= atol + rtol * g.Abs(b))
     if equal_nan:
         close |= g.IsNaN(a) & g.IsNaN(b)
-    verdict = (~any_of(~close)).astype("int32")
-    return verdict if g.numpy_shapes else verdict.reshape(1)
+    return (~any_of(~close)).astype("uint8")
 
 
 @lowering("_npx_constraint_check")

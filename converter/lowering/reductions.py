@@ -154,7 +154,7 @@ def moments(
     return [at_least_1d(result).astype(data.dtype) for result in results]
 
 
-@lowering("_npi_var", "_npi_std", outputs=numbered(2))
+@lowering("_npi_var", "_npi_std", outputs=lambda node: [node.op.removeprefix("_npi_")])
 def variance(
     g: Builder,
     data: Value,
@@ -187,16 +187,14 @@ def average(
 ) -> list[Value]:
     axes = numpy_axes(data, axis)
     if weights is None or not weighted:
-        result = mean(data, axes)
-        return [result, g.tensor(count(data, axes), data.dtype).broadcast_to(*result.shape)]
+        return [mean(data, axes), g.tensor(count(data, axes), data.dtype)]
     data, weights = of_one_type(data, weights)
     if weights.rank == data.rank or len(axes) != 1:
         mass = total(weights.expect(data.shape, "the weights"), axes)
     else:
         weights = weights.expect([data.shape[axis] for axis in axes], "the weights")
         mass, weights = total(weights, [0]), along(weights, axes[0], data.rank)
-    result = total(data * weights, axes) / mass
-    return [result, mass.broadcast_to(*result.shape)]
+    return [total(data * weights, axes) / mass, mass]
 
 
 def _mean_and_variance(x: Value, axes: Sequence[int], keepdims: bool) -> tuple[Value, Value]:

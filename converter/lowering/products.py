@@ -1,9 +1,8 @@
 """Products of matrices and tensors."""
 
-import numpy as np
-
-from symserve.converter.attributes import DType, Ints
+from symserve.converter.attributes import Ints
 from symserve.converter.builder import Builder
+from symserve.converter.lowering.casts import of_one_type, promoted
 from symserve.converter.registry import lowering
 from symserve.converter.sizes import product
 from symserve.converter.value import Value
@@ -19,8 +18,8 @@ def scaled(value: Value, factor: float) -> Value:
 
 @lowering("_npi_matmul")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
-    dtype = _common_type(a, b)
-    return a.astype(dtype) @ b.astype(dtype)
+    a, b = promoted(a, b)
+    return a @ b
 
 
 @lowering("_npi_tensordot")
@@ -48,7 +47,7 @@ def dot(
     g: Builder, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
     a_axis, b_axis = 0 if transpose_a else -1, -1 if transpose_b else 0
-    result = tensordot(g, a, b, a_axes_summed=(a_axis,), b_axes_summed=(b_axis,))
+    result = tensordot(g, *of_one_type(a, b), a_axes_summed=(a_axis,), b_axes_summed=(b_axis,))
     return result if result.rank else result.reshape(1)
 
 
@@ -63,8 +62,8 @@ def numpy_dot(g: Builder, a: Value, b: Value) -> Value:
 def batch_dot(
     g: Builder, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
-    b = b.expect([*a.shape[:-2], None, None], "the second input")
-    return matmul(g, transposed(a, transpose_a), transposed(b, transpose_b))
+    a, b = of_one_type(a, b.expect([*a.shape[:-2], None, None], "the second input"))
+    return transposed(a, transpose_a) @ transposed(b, transpose_b)
 
 
 @lowering("_linalg_gemm", "linalg_gemm", "_linalg_gemm2", "linalg_gemm2")
@@ -86,9 +85,3 @@ def gemm(
     if c is None or beta == 0:  # as in BLAS, where a NaN in C then has no effect
         return result
     return result + scaled(c.expect(result.shape, "the third input"), beta)
-
-
-def _common_type(a: Value, b: Value) -> DType:
-    """Unlike NumPy, MXNet does not widen a float on meeting an integer."""
-    floats = [value.dtype for value in (a, b) if value.dtype.kind == "f"]
-    return np.result_type(*(floats or (a.dtype, b.dtype)))

@@ -1,5 +1,6 @@
 """Gluon's image transforms. An image is (height, width, channels), with or without a batch axis."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ _EIGENVECTORS = np.array(
     [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
 )
 #: OpenCV's codes for its interpolations.
-_NEAREST, _LINEAR = 0, 1
+_NEAREST, _LINEAR, _CUBIC = 0, 1, 2
 
 
 def _image(data: Value) -> Value:
@@ -94,9 +95,10 @@ def resize_image(
         return _resize_bytes(g, data, height, width)
     if data.dtype.kind != "f":
         raise ConversionError(f"interp={interp} is not supported on {data.dtype}")
+    if interp == _CUBIC:  # onnxruntime's own fails to shrink an image whose channels are last
+        return _cubic(g, _cubic(g, data, -2, width), -3, height)
     batch = (data if data.rank == 4 else data[None]).moveaxis(-1, 1)
-    mode = "linear" if interp == _LINEAR else "cubic"
-    resized = resize(g, batch, height, width, mode, "half_pixel").moveaxis(1, -1)
+    resized = resize(g, batch, height, width, "half_pixel").moveaxis(1, -1)
     return resized if data.rank == 4 else resized[0]
 
 
@@ -105,20 +107,35 @@ def _step(g: Builder, size: Dim, count: Dim) -> Value:
     return 1 / (g.tensor(count, np.float64) / size)
 
 
+def _neighbours(
+    g: Builder, data: Value, axis: int, count: Dim, reach: int
+) -> Iterator[tuple[Value, Value]]:
+    """The pixels up to `reach` to either side of each sample, with their distances from it."""
+    size = data.shape[axis]
+    points = ((g.arange(count, np.float64) + 0.5) * _step(g, size, count) - 0.5).astype(FLOAT32)
+    before = g.Floor(points)
+    fraction = (points - before).reshape(count, *[1] * (-1 - axis))
+    for shift in range(1 - reach, 1 + reach):
+        index = g.Clip(before.astype(INT64) + shift, 0, size - 1)
+        yield g.Gather(data, index, axis=axis), g.Abs(fraction - shift)
+
+
+def _cubic(g: Builder, data: Value, axis: int, count: Dim) -> Value:
+    """Keys' cubic convolution, with a = -0.75."""
+    terms = []
+    for pixels, d in _neighbours(g, data, axis, count, 2):
+        near, far = (1.25 * d - 2.25) * d * d + 1, ((3.75 - 0.75 * d) * d - 6) * d + 3
+        terms.append(pixels * g.Where(d < 1, near, far).astype(data.dtype))
+    return g.Sum(*terms)
+
+
 def _resize_bytes(g: Builder, image: Value, height: Dim, width: Dim) -> Value:
     """OpenCV's bilinear interpolation in fixed point, with weights of 11 bits."""
 
-    def weighted_neighbours(data: Value, axis: int, count: Dim) -> list[Value]:
-        size = data.shape[axis]
-        points = ((g.arange(count, np.float64) + 0.5) * _step(g, size, count) - 0.5).astype(FLOAT32)
-        before = g.Floor(points)
-        fraction = (points - before).reshape(count, *[1] * (-1 - axis))
-        return [
-            g.Gather(data, g.Clip(index.astype(INT64), 0, size - 1), axis=axis).astype(np.int32)
-            * g.Round(weight * 2048).astype(np.int32)
-            for index, weight in ((before, 1 - fraction), (before + 1, fraction))
-        ]
+    def weighted(data: Value, axis: int, count: Dim) -> Iterator[Value]:
+        for pixels, distance in _neighbours(g, data, axis, count, 1):
+            yield pixels.astype(np.int32) * g.Round((1 - distance) * 2048).astype(np.int32)
 
-    left, right = weighted_neighbours(image, -2, width)
-    above, below = weighted_neighbours((left + right) / 16, -3, height)
+    left, right = weighted(image, -2, width)
+    above, below = weighted((left + right) / 16, -3, height)
     return ((above / 65536 + below / 65536 + 2) / 4).astype(np.uint8)

@@ -22,16 +22,21 @@ def _taps(g: Builder, window: Window, positions: Shape) -> list[Value]:
 
 @lowering("im2col")
 def im2col(
-    g: Builder, data: Value, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
+    g: Builder,
+    data: Value,
+    *,
+    kernel: tuple[int, int],
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
 ) -> Value:
     window = Window.of(kernel, stride, dilate, pad)
-    batch, channels, *sizes = data.expect([None] * (2 + window.rank), "the data").shape
+    batch, channels, *sizes = data.expect([None] * 4, "the data").shape
     positions = window.positions(tuple(sizes))
     if any(window.pad):
         data = g.Pad(data, [0, 0, *window.pad] * 2)
-    for axis, taps in enumerate(_taps(g, window, positions)):
-        data = g.Gather(data, taps, axis=2 + 2 * axis)
-    patches = data.transpose(0, 1, *range(2, data.rank, 2), *range(3, data.rank, 2))
+    rows, columns = _taps(g, window, positions)
+    patches = g.Gather(g.Gather(data, columns, axis=3), rows, axis=2).moveaxis(4, 3)
     return patches.reshape(batch, channels * math.prod(kernel), product(positions))
 
 
@@ -40,8 +45,8 @@ def col2im(
     g: Builder,
     data: Value,
     *,
-    output_size: Ints,
-    kernel: Ints,
+    output_size: tuple[int, int],
+    kernel: tuple[int, int],
     stride: Ints = (),
     dilate: Ints = (),
     pad: Ints = (),

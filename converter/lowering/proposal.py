@@ -31,7 +31,7 @@ def proposal(
     output_score: bool = False,
     iou_loss: bool = False,
 ) -> list[Value]:
-    """Rows of (image, box), and their scores. `im_info` has each image's height, width and scale."""
+    """Rows of (image, box), and their scores. `im_info` has rows of (height, width, scale)."""
     if rpn_post_nms_top_n < 1:
         raise ConversionError("rpn_post_nms_top_n must be positive")
     kinds = len(scales) * len(ratios)

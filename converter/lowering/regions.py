@@ -8,12 +8,15 @@ from symserve.converter.attributes import INT64
 from symserve.converter.builder import Builder
 from symserve.converter.control import Step, loop
 from symserve.converter.lowering.boxes import Boxes, pixel_grid
+from symserve.converter.lowering.resizing import resize
 from symserve.converter.registry import lowering
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
 
 #: A coordinate at which ONNX's region operators find nothing, and so yield 0.
 _NOWHERE = -4.0
+#: Unshifted bins often sample exactly on the border. This factor keeps them from rounding off it.
+_INWARDS = 1 - 2**-21
 
 
 @lowering("ROIPooling", "_npx_roi_pooling")
@@ -140,11 +143,14 @@ def deformable_ps_roi_pooling(
     trans_std: float = 0,
     no_trans: bool = False,
 ) -> Value:
+    if sample_per_part < 1:
+        raise ConversionError("sample_per_part must be positive")
     images, start, size = _whole_pixel_regions(g, data, rois, spatial_scale, 0.5)
     # Bins have the axes (region, class, y, x), since each class may shift them in its own way.
     images, start, size = images[:, None], start[:, None], size[:, None]
     count, classes, step = rois.shape[0], 1, size / pooled_size
     start += pixel_grid(g, pooled_size, pooled_size, data) * step
+    moves = g.tensor(0, data.dtype)
     if not no_trans:
         if trans is None:
             raise ConversionError("it has no offsets, though no_trans is false")
@@ -152,17 +158,12 @@ def deformable_ps_roi_pooling(
         classes = g.axes.fixed(trans.shape[1], "the offsets' second axis") // 2
         shifts = trans.reshape(count, classes, 2, parts, parts).moveaxis(2, -1)
         part = (g.arange(pooled_size, np.float32) / pooled_size * parts).astype(INT64)
-        start += g.Gather(g.Gather(shifts, part, axis=2), part, axis=3) * trans_std * size
+        moves = g.Gather(g.Gather(shifts, part, axis=2), part, axis=3) * trans_std * size
     planes = _planes(_expect_groups(data, output_dim, group_size), classes, group_size**2)
     index = (images * classes + g.arange(classes)[:, None, None]) * group_size**2
     index += _groups(g, pooled_size, group_size)
-    edge = g.tensor([data.shape[3], data.shape[2]], data.dtype) - 0.5
-
-    def sample(offset: Value) -> tuple[Value, Value]:
-        point = start + offset * (step / sample_per_part)
-        return point, (point >= -0.5) & (point <= edge)
-
-    means = _mean_of_samples(g, planes, index, g.tensor([sample_per_part] * 2), sample)
+    inwards = g.Where(g.Equal(moves, 0), _INWARDS, g.tensor(1, data.dtype))
+    means = _mean_within_image(g, planes, index, start + moves, step, sample_per_part, inwards)
     return means.moveaxis(-1, 2).reshape(count, output_dim, pooled_size, pooled_size)
 
 
@@ -214,43 +215,47 @@ def _align(
     samples: int,
     place: Callable[[Value], Value],
 ) -> Value:
-    """ROIAlign where each bin has a plane of its own, and `place` maps a region to the image."""
+    """ROIAlign where each bin reads the plane at `index`, and `place` maps a region to the image."""
     step = size / bins[::-1]
-    counts = g.full(step.shape, samples, step.dtype) if samples > 0 else g.Ceil(step)
+    counts = g.full(step.shape, samples, step.dtype) if samples > 0 else g.Max(g.Ceil(step), 1)
     starts = pixel_grid(g, *bins, size) * step
-
-    def sample(offset: Value) -> tuple[Value, Value]:
-        return place(starts + (offset + 0.5) * step / counts), offset < counts
-
     most = g.Max(g.ReduceMax(counts, [0, 1, 2], keepdims=0), 1).astype(INT64)
-    return _mean_of_samples(g, planes, index, most, sample).moveaxis(-1, 1)
+
+    def add_sample(turn: Value, sums: list[Value]) -> Step:
+        offset = g.stack([g.Mod(turn, most[0]), turn / most[0]], 0).astype(step.dtype)
+        points = place(starts + (offset + 0.5) * step / counts)
+        points = g.Where(offset < counts, points, _NOWHERE)
+        return Step([sums[0] + _box_means(g, planes, index, Boxes(points, points), 1)])
+
+    # One sample a turn keeps the memory to the size of the result.
+    turns = g.Range(0, most[0] * most[1], 1, shape=[None]).shape[0]
+    zeros = g.full((*index.shape, planes.shape[1]), 0, planes.dtype)
+    (sums,), _ = loop(g, turns, add_sample, [zeros])
+    return (sums / g.ReduceProd(counts, [3])).moveaxis(-1, 1)
 
 
-def _mean_of_samples(
-    g: Builder,
-    planes: Value,
-    index: Value,
-    grid: Value,
-    sample: Callable[[Value], tuple[Value, Value]],
+def _mean_within_image(
+    g: Builder, planes: Value, index: Value, start: Value, size: Value, samples: int, inwards: Value
 ) -> Value:
-    """For each bin, the mean of bilinear samples from the plane at `index`, channels last.
+    """The mean of a grid of samples from `start` on, less those half a pixel off the image.
 
-    `sample` takes an (x, y) within `grid`. It returns each bin's point, and whether that counts,
-    by axis. One sample a turn keeps the memory to the size of the result.
+    RoiAlign zeroes the samples a whole pixel off, which is the same border at twice the
+    resolution. A channel of ones then tells what share of them remained.
     """
-    shape = (*index.shape, planes.shape[1])
-    columns, flat_index = grid[0], index.reshape(index.size)
+    count, depth, height, width = planes.shape
+    fine = resize(g, planes, 2 * height - 1, 2 * width - 1, "align_corners")
+    fine = g.Pad(fine, [0, 1], 1, [1], shape=(count, depth + 1, *fine.shape[2:]))
+    middle = g.tensor([width - 1, height - 1], planes.dtype)
+    low = (2 * start - size / samples - middle) * inwards + middle
+    means = _box_means(g, fine, index, Boxes(low, low + size * (2 * inwards)), samples)
+    return means[..., :-1] / g.Max(means[..., -1:], 0.5 / samples**2)
 
-    def add_sample(turn: Value, states: list[Value]) -> Step:
-        offset = g.stack([g.Mod(turn, columns), turn / columns], 0).astype(planes.dtype)
-        points, inside = sample(offset)
-        counted = inside[..., :1] & inside[..., 1:]
-        points = g.Where(counted, points + 0.5, _NOWHERE).reshape(index.size, 2)
-        # A region without extent is ONNX's only bilinear lookup that can choose its image.
-        values = g.RoiAlign(planes, g.concat([points, points], 1), flat_index, sampling_ratio=1)
-        return Step([states[0] + values.reshape(*shape), states[1] + counted.astype(planes.dtype)])
 
-    zeros = [g.full(shape, 0, planes.dtype), g.full((*index.shape, 1), 0, planes.dtype)]
-    turns = g.Range(0, columns * grid[1], 1, shape=[None]).shape[0]
-    (sums, counts), _ = loop(g, turns, add_sample, zeros)
-    return sums / g.Max(counts, 1)
+def _box_means(g: Builder, planes: Value, index: Value, boxes: Boxes, samples: int) -> Value:
+    """The mean of a square grid of bilinear samples in each box, with the channels last."""
+    corners = boxes.rows().reshape(index.size, 4) + 0.5
+    shape = (index.size, planes.shape[1], 1, 1)
+    means = g.RoiAlign(
+        planes, corners, index.reshape(index.size), sampling_ratio=samples, shape=shape
+    )
+    return means.reshape(*index.shape, planes.shape[1])

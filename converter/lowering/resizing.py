@@ -54,15 +54,16 @@ def bilinear_resize(
     if any(isinstance(size, int) and not 0 < size < _LONGEST for size in target):
         raise ConversionError(f"it cannot resize to {target}")
     mapping = "align_corners" if align_corners else "pytorch_half_pixel"
-    return resize(g, data, *target, "linear", mapping)
+    return resize(g, data, *target, mapping)
 
 
-def resize(g: Builder, data: Value, height: Dim, width: Dim, mode: str, mapping: str) -> Value:
+def resize(g: Builder, data: Value, height: Dim, width: Dim, mapping: str) -> Value:
+    """Bilinear interpolation. `mapping` is ONNX's name for how the two grids align."""
     shape = (*data.shape[:2], height, width)
     if shape == data.shape:
         return data
     return g.Resize(
-        data, None, None, shape, mode=mode, coordinate_transformation_mode=mapping, shape=shape
+        data, None, None, shape, mode="linear", coordinate_transformation_mode=mapping, shape=shape
     )
 
 

@@ -7,6 +7,7 @@ from symserve.converter.control import Step, loop
 from symserve.converter.lowering.boxes import pixel_grid
 from symserve.converter.lowering.windows import Window
 from symserve.converter.registry import lowering
+from symserve.converter.sizes import product
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
 
@@ -81,15 +82,17 @@ def correlation(
     first = padded(data1, pad_size - max_displacement)  # a negative margin crops
     second = padded(data2, pad_size - max_displacement + radius * stride2)
     extent = g.tensor(first.shape[2:])
+    mean = g.full((1, channels), 1, first.dtype) / channels
 
     def compare(turn: Value, _states: list[Value]) -> Step:
         start = g.stack([turn / side, g.Mod(turn, side)], 0) * stride2
         moved = g.Slice(second, start, start + extent, [2, 3], shape=first.shape)
         agreement = first * moved if is_multiply else g.Abs(first - moved)
-        return Step(outputs=[g.ReduceMean(agreement, [1], keepdims=0)])
+        # onnxruntime multiplies by a row several times faster than it reduces a middle axis.
+        return Step(outputs=[mean @ agreement.reshape(batch, channels, product(first.shape[2:]))])
 
     _, (maps,) = loop(g, side * side, compare)
-    maps = maps.moveaxis(0, 1)
+    maps = maps.moveaxis(0, 1).reshape(batch, side * side, *first.shape[2:])
     shape = (batch, side * side, *window.positions(first.shape[2:]))
     if kernel_size == stride1 == 1:
         return maps

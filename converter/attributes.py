@@ -39,6 +39,11 @@ def parse_attribute(text: str, kind: Any) -> Any:
     raise ValueError(f"expected {kind.__name__ if isinstance(kind, type) else kind}")
 
 
+def is_on(text: str | None) -> bool:
+    """Whether a flag is set, for code that runs before a node's attributes are parsed."""
+    return text is not None and _literal(text) == 1
+
+
 def parse_dtype(name: str) -> DType:
     """A type by its name or by MXNet's flag for it."""
     if (dtype := _DTYPES.get(name.strip().lower())) is None:

@@ -66,7 +66,7 @@ def expm1(x: Value) -> Value:
 @in_floats
 def cbrt(x: Value) -> Value:
     root = x.g.Pow(x.g.Abs(x).astype(FLOAT64), np.float64(1 / 3))  # 1/3 is too coarse in float32
-    return x.g.Sign(x) * root.astype(x.dtype)
+    return x.g.Where(truth(x), x.g.Sign(x) * root.astype(x.dtype), x)
 
 
 def power(base: Value, exponent: Value) -> Value:

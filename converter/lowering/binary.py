@@ -23,8 +23,12 @@ def _define(
     broadcast: str = "",
     scalar: str = "",
     scalar_first: str = "",
+    logical: bool = False,
 ) -> None:
-    """Register an operation under the space-separated names of each of its forms."""
+    """Register an operation under the space-separated names of each of its forms.
+
+    logical: in NumPy mode it takes booleans as they are, where arithmetic makes numbers of them.
+    """
 
     def apply(node: Node, lhs: Value, rhs: Value) -> Value:
         result = operation(lhs, rhs)
@@ -54,10 +58,10 @@ def _define(
     ) -> Value:
         if operation is _true_divide:
             data = _as_real(data)
-        elif not is_float(data) and not is_int:
-            data = data.astype(FLOAT64)
-        elif data.dtype == BOOL and operation not in _BITWISE:
-            data = data.astype(INT64)
+        elif data.dtype != BOOL:
+            data = data if is_int or is_float(data) else data.astype(FLOAT64)
+        elif not (logical and node.op.startswith("_npi_")):
+            data = data.astype(INT64 if is_int else FLOAT64)
         number = g.tensor(scalar, data.dtype)
         if scalar_on_left or node.op in reflected:
             return apply(node, number, data)
@@ -72,6 +76,7 @@ def _define_predicate(operation: Operation, classic: str, numpy: str = "", *alia
         same_shape=f"_{classic} _{old}",
         broadcast=" ".join([f"broadcast_{classic} _npi_{numpy}", *aliases]),
         scalar=f"_{classic}_scalar _{old.replace('_', '')}Scalar _npi_{numpy}_scalar",
+        logical=True,
     )
 
 
@@ -108,8 +113,6 @@ def _bitwise(connective: str) -> Operation:
         connective if a.dtype == BOOL else f"Bitwise{connective}", 1, a, b
     )[0]
 
-
-_BITWISE = {_bitwise(name): f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")}
 
 _define(
     operator.add,
@@ -187,8 +190,13 @@ _define_numpy(arithmetic.gcd, "gcd")
 _define_numpy(arithmetic.lcm, "lcm")
 _define_numpy(_ignoring_nan(maximum), "fmax")
 _define_numpy(_ignoring_nan(minimum), "fmin")
-for _operation, _name in _BITWISE.items():
-    _define_numpy(_operation, _name)
+for _name in ("and", "or", "xor"):
+    _define(
+        _bitwise(_name.title()),
+        broadcast=f"_npi_bitwise_{_name}",
+        scalar=f"_npi_bitwise_{_name}_scalar",
+        logical=True,
+    )
 
 
 @lowering("add_n", "ElementWiseSum", "_sparse_add_n", "_sparse_ElementWiseSum", "_npx_add_n")

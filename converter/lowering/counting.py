@@ -1,11 +1,11 @@
 """Operators that find, count or bin the values in a tensor."""
 
-from symserve.converter.attributes import INT64, Floats
+from symserve.converter.attributes import INT64, Floats, is_on
 from symserve.converter.builder import Builder
 from symserve.converter.lowering.arithmetic import truth
 from symserve.converter.lowering.casts import FLOAT64, is_float, of_one_type
 from symserve.converter.lowering.ordering import lanes, search_sorted
-from symserve.converter.lowering.reductions import at_least_1d
+from symserve.converter.lowering.reductions import at_least_1d, largest
 from symserve.converter.registry import lowering, numbered
 from symserve.converter.sizes import Dim
 from symserve.converter.symbol import Node
@@ -28,8 +28,8 @@ def _add_to(totals: Value, bins: Value, weights: Value) -> Value:
 
 
 def _unique_outputs(node: Node) -> list[str]:
-    flags = (node.attrs.get(f"return_{name}", "0") for name in ("index", "inverse", "counts"))
-    return numbered(1 + sum(flag.lower() in ("1", "true") for flag in flags))
+    extras = ("return_index", "return_inverse", "return_counts")
+    return numbered(1 + sum(is_on(node.attrs.get(name)) for name in extras))
 
 
 @lowering("_npi_unique", outputs=_unique_outputs)
@@ -69,7 +69,7 @@ def bincount(
     bins = data.astype(INT64).reshape(data.size)
     if weights is None or not has_weights:
         weights = g.tensor(1, data.dtype)
-    size = g.ReduceMax(g.concat([bins + 1, g.tensor([minlength])], 0))
+    size = largest(g.concat([bins + 1, g.tensor([minlength])], 0), [0], keepdims=True)
     empty = g.Expand(g.tensor(0, weights.dtype), size, shape=[None])
     # A negative value must stop the run, where ONNX would count it from the end.
     return _add_to(empty, g.Where(bins < 0, size, bins), weights)

@@ -24,14 +24,9 @@ def lanes(data: Value, axis: int | None) -> tuple[Value, int]:
 
 def ranked(data: Value, axis: int, k: Dim | None = None, *, ascending: bool = True) -> list[Value]:
     """The first `k` elements in order, by default all, and where they came from."""
-    shape = list(data.shape)
-    if k is not None:
-        if isinstance(spare := shape[axis] - k, int) and spare < 0:
-            raise ConversionError(f"it takes {k} elements from an axis of {shape[axis]}")
-        shape[axis] = k
-    return data.g.multi(
-        "TopK", 2, data, [shape[axis]], axis=axis, largest=int(not ascending), shapes=[shape] * 2
-    )
+    k = data.shape[axis] if k is None else k
+    shapes = [data.shape_with(axis, k)] * 2
+    return data.g.multi("TopK", 2, data, [k], axis=axis, largest=int(not ascending), shapes=shapes)
 
 
 def search_sorted(edges: Value, values: Value) -> Value:
@@ -68,21 +63,22 @@ def argmax_channel(g: Builder, data: Value) -> Value:
     return g.ArgMax(data, axis=data.axis(1), keepdims=0).astype(data.dtype)
 
 
-@lowering("sort", "_npi_sort", outputs=numbered(2))
-def sort(g: Builder, data: Value, *, axis: int | None = -1, is_ascend: bool = True) -> Value:
-    return ranked(*lanes(data, axis), ascending=is_ascend)[0]
-
-
-@lowering("argsort", "_npi_argsort")
-def argsort(
+@lowering(
+    *("sort", "_npi_sort", "argsort", "_npi_argsort"),
+    outputs=lambda node: numbered(1 if "arg" in node.op else 2),
+)
+def sort(
     g: Builder,
     data: Value,
     *,
+    node: Node,
     axis: int | None = -1,
     is_ascend: bool = True,
+    is_ascend_s: bool = True,  # as MXNet 2 misspells it on export
     dtype: DType = FLOAT32,
 ) -> Value:
-    return ranked(*lanes(data, axis), ascending=is_ascend)[1].astype(dtype)
+    values, indices = ranked(*lanes(data, axis), ascending=is_ascend and is_ascend_s)
+    return indices.astype(dtype) if "arg" in node.op else values
 
 
 def _topk_outputs(node: Node) -> list[str]:

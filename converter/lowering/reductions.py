@@ -7,6 +7,7 @@ from symserve.converter.builder import Builder
 from symserve.converter.lowering.arithmetic import truth
 from symserve.converter.lowering.casts import FLOAT64, is_float, of_one_type, widened
 from symserve.converter.lowering.normalization import along
+from symserve.converter.lowering.permuting import distinct_axes
 from symserve.converter.registry import lowering, numbered
 from symserve.converter.sizes import Dim, product
 from symserve.converter.symbol import Node
@@ -37,11 +38,11 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
 
 
 def largest(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    return _extreme("ReduceMax", x, axes, keepdims)
+    return _extreme("Max", x, axes, keepdims)
 
 
 def smallest(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    return _extreme("ReduceMin", x, axes, keepdims)
+    return _extreme("Min", x, axes, keepdims)
 
 
 def count(x: Value, axes: Sequence[int]) -> Dim:
@@ -52,10 +53,7 @@ def numpy_axes(x: Value, axis: Sequence[int] | None) -> list[int]:
     """The axes to reduce, in order. None means all."""
     if axis is None or x.rank == 0:
         return list(range(x.rank))
-    axes = sorted(map(x.axis, axis))
-    if len(set(axes)) < len(axes):
-        raise ConversionError(f"the axes {tuple(axis)} repeat")
-    return axes
+    return sorted(distinct_axes(x, tuple(axis)))
 
 
 def classic_axes(x: Value, axis: Sequence[int] | None, exclude: bool = False) -> list[int]:
@@ -69,12 +67,17 @@ def at_least_1d(x: Value) -> Value:
     return x if x.rank else x.reshape(1)
 
 
-def _extreme(op: str, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    result = reduce(op, x, axes, keepdims)
-    if not (is_float(x) and axes):
-        return result
+def _extreme(which: str, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    g = x.g
+    if not axes:
+        return x
+    if x.dtype == INT64:  # onnxruntime misorders values that differ in bit 31, except in ArgMax
+        for axis in axes:
+            x = g.GatherElements(x, g.multi(f"Arg{which}", 1, x, axis=axis)[0], axis=axis)
+        return x if keepdims else g.Squeeze(x, axes)
+    result = reduce(f"Reduce{which}", x, axes, keepdims)
     # onnxruntime's extremes skip NaN. The L1 norm does not, and is never below either of them.
-    return x.g.Min(result, reduce("ReduceL1", x, axes, keepdims))
+    return g.Min(result, reduce("ReduceL1", x, axes, keepdims)) if is_float(x) else result
 
 
 def _skipping_nan(reducer: Reducer, neutral: int) -> Reducer:

@@ -2,7 +2,15 @@
 
 from collections.abc import Callable
 
-from symserve.converter.attributes import FLOAT32, INT64, DType, Floats, Ints, parse_attribute
+from symserve.converter.attributes import (
+    FLOAT32,
+    INT64,
+    DType,
+    Floats,
+    Ints,
+    is_on,
+    parse_attribute,
+)
 from symserve.converter.builder import Builder
 from symserve.converter.lowering import distributions as draw
 from symserve.converter.lowering.casts import FLOAT64, alike
@@ -179,14 +187,10 @@ def shuffle(g: Builder, data: Value) -> Value:
     return g.Gather(data, draw.permutation(g, data.shape[0]))
 
 
-def _with_log_probability(node: Node) -> list[str]:
-    return numbered(2 if node.attrs.get("get_prob", "0").lower() in ("1", "true") else 1)
-
-
 @lowering(
     *("_sample_multinomial", "sample_multinomial"),
     *("_sample_categorical", "sample_categorical", "_npx__random_categorical"),
-    outputs=_with_log_probability,
+    outputs=lambda node: numbered(1 + is_on(node.attrs.get("get_prob"))),
 )
 def categorical(
     g: Builder, data: Value, *, shape: Ints = (), get_prob: bool = False, dtype: DType | None = None
@@ -221,8 +225,8 @@ def multinomial(
 def choice(
     g: Builder,
     *inputs: Value,
-    a: int | None = None,
-    size: Ints | None = None,
+    a: int | None,
+    size: Ints | None,
     replace: bool = True,
     weighted: bool = False,
 ) -> Value:

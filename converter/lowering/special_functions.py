@@ -46,7 +46,7 @@ def gamma(data: Value) -> Value:
     whole, odd = g.Equal(x, floor), g.Mod(floor, 2, fmod=1) < 0
     # Factorials are whole numbers, and must stay so when they are cast to integers.
     result = g.Where(whole, g.Where(x < 0, math.nan, g.Round(size)), g.Where(odd, -size, size))
-    return result.astype(data.dtype)
+    return g.Where(g.Equal(x, 0), 1 / x, result).astype(data.dtype)
 
 
 def digamma(data: Value) -> Value:

@@ -124,12 +124,13 @@ def isfinite(g: Builder, data: Value) -> Value:
 
 
 @lowering("_npi_around")
-def around(g: Builder, data: Value, *, decimals: int = 0) -> Value:
+def around(g: Builder, data: Value, *, decimals: int = 0, decimal: int = 0) -> Value:
+    decimals = decimals or decimal  # as MXNet 2 misspells it on export
     if not is_float(data):
         # MXNet divides in the integer type, so it truncates where NumPy would round.
-        unit = 10.0**-decimals
         if decimals >= 0:
             return data
+        unit = 10.0 ** min(-decimals, 20)
         return (arithmetic.trunc(data.astype(FLOAT64) / unit) * unit).astype(data.dtype)
     return _round_to(data, decimals)
 

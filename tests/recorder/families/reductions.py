@@ -227,3 +227,102 @@ table(
         g.x((g.n(6, 8), 2, 5)), g.index((2, g.n(2, 3)), 1, 3), blank_label=g.cycle(OMIT, "last")
     )[0],
 )
+
+
+def with_nan(g: Draw) -> Symbol:
+    """NaN at the start, in the middle and at the end of a row, and rows without it."""
+    rows = g.values((6, 9), -2, 2)
+    rows[0, 0] = rows[1, 4] = rows[2, 8] = math.nan
+    rows[3, :2] = math.inf, -math.inf
+    rows[4] = -math.inf
+    result = g(g.feed(rows if g.k % 2 else rows.T), axis=g.k % 2)
+    return g.op("_npi_nan_to_num", result, nan=-77.0)
+
+
+def wide_integers(g: Draw) -> Symbol:
+    rows = g.rng.integers(0, 2**32, (8, 16))
+    return g(g.feed(rows), axis=g.cycle(0, 1))
+
+
+table("max min", 2, with_nan)
+table("max min sum sort argmax", 0, wide_integers, "i64 i64")
+table("max min sum mean argmax sort", 0, lambda g: g(g.x(g.ns(2)), axis=1), "u8 i8")
+table("sum max norm argmax", 2, lambda g: g(g.x(g.ns(1)), axis=0, keepdims=g.cycle(False, True)))
+table("argmax", 1, lambda g: g(g.distinct(g.ns(3)), keepdims=True))
+table("_npi_argmax", 2, lambda g: g(g.distinct(g.ns(2)), axis=g.cycle(None, 0), keepdims=True))
+table("topk", 2, lambda g: g(g.distinct(g.ns(2)), k=g.cycle(0, -1), ret_typ="both"))
+table("norm", 1, lambda g: g(g.x(g.ns(2)), ord=1, axis=1), "i32")
+table("norm", 1, lambda g: g(g.x(g.ns(2)), axis=1, out_dtype="float32"))
+table("_np_sum _np_max _npi_mean _np_any", 1, lambda g: g(g.x(g.ns(2)), axis=()))
+table(
+    "_np_sum _npi_mean _np_prod _np_cumsum",
+    1,
+    lambda g: g(g.x(g.ns(2), 0.3, 1), axis=1, dtype=g.cycle("float64", "float32")),
+    "i32 f16 i8",
+)
+table("_np_sum _npi_mean _np_cumsum _np_all", 1, lambda g: g(g.mask(g.ns(2)), axis=g.n(0, 1)))
+table("_npi_mean", 0, lambda g: np_reduce(g, g.x(g.ns(3))), "i32 i64")
+table("moments", 1, lambda g: g(g.x(g.ns(2), 99, 101), axes=(0, 1)), "f64")
+table(
+    "_npi_average",
+    3,
+    lambda g: g(
+        g.x(s := g.ns(3)),
+        g.cycle(g.x, g.x, lambda *_: OMIT)(g.cycle(s, s[1:2], ()), 0.2, 2),
+        axis=(1,),
+        weighted=g.k % 3 != 2,
+        returned=True,
+    ),
+)
+table(
+    "_npi_norm",
+    10,
+    lambda g: g(
+        g.x(g.ns(3)),
+        keepdims=g.pick(True, False),
+        ord=g.cycle(0, 3, -1, 0.5, 2, 1, -1, math.inf, 1, 1),
+        axis=g.cycle(*[(g.axis(3),)] * 5, (1, 2), (2, 1), (0, 1), None, (0, 2)),
+    )[0],
+)
+table(
+    "_npi_percentile",
+    5,
+    lambda g: g(
+        g.distinct((3, 2, 3)),
+        g.feed([0, 25, 50, g.real(5, 95), 100]),
+        axis=g.pick(None, (0, 2), (-1,)),
+        keepdims=g.pick(True, False),
+        interpolation=g.cycle("linear", "lower", "higher", "midpoint", "nearest"),
+    ),
+    "f64 i32",
+)
+table(
+    "_npi_ediff1d",
+    1,
+    lambda g: g(g.x(), g.x(), g.x(), to_begin_arr_given=True, to_end_arr_given=True),
+    "i32",
+)
+table(
+    "_npi_unique",
+    4,
+    lambda g: g(
+        g.among((0, 1), (6, 2)),
+        axis=g.cycle(None, 0, -1, 0),
+        **{f"return_{name}": g.pick(True, False) for name in ("index", "inverse", "counts")},
+    ),
+    "i32",
+)
+table(
+    "_npi_bincount",
+    1,
+    lambda g: g(g.index((9,), 0, 5, "int64"), g.x((9,)), minlength=g.n(0, 8), has_weights=True),
+    "f16",
+)
+table(
+    "_histogram",
+    2,
+    lambda g: g(g.among(LEVELS), bin_cnt=g.cycle(2, 3), range=g.cycle((-1, 1), (1, 1))),
+    "f64 i32",
+)
+table("_histogram", 1, lambda g: g(g.among(LEVELS), g.feed([-2, 0, 0, 1, 3])), "i32")
+table("softmax_cross_entropy", 1, lambda g: g(g.x((8, 3), -60, 60), g.index((8,), 0, 2)))

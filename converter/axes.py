@@ -20,8 +20,9 @@ class Origin(IntEnum):
 
     DEFERRED = 0  # a size of 0 in an operator such as `_zeros`, left to its consumer
     GUESSED = 1  # on an input that came with no shape
-    FREED = 2  # a leading 1, free only as long as the graph allows
-    NAMED = 3  # named by the user
+    OPEN = 2  # left as None in a shape that was given
+    FREED = 3  # a leading 1, free only as long as the graph allows
+    NAMED = 4  # named by the user
 
 
 class NeedsShapeError(ConversionError):
@@ -96,9 +97,12 @@ class Axes:
     def example(self, batch_axes: Iterable[str], hints: Mapping[str, int]) -> dict[str, int] | None:
         """A size for every free input axis that meets all demands, if one is easily found."""
         demands = [size for size in self.assumed if self.on_inputs(size)]
+        derived = [size for size in map(self.resolve, self.solved.values()) if self.on_inputs(size)]
         for sizes in self._candidates(set(batch_axes), hints):
             try:
-                if all(substitute(demand, sizes) == 0 for demand in demands):
+                if all(substitute(demand, sizes) == 0 for demand in demands) and all(
+                    at_least(substitute(size, sizes), 1) for size in derived
+                ):
                     return sizes
             except ZeroDivisionError:
                 continue
@@ -133,14 +137,20 @@ class Axes:
             value, origin = -rest // slope, self.origins[name]
             if isinstance(value, int):
                 return value > 0 and value * slope == -rest and self._pin(name, value)
-            if value * slope == -rest and value.axes <= self.origins.keys():
-                gives_way = origin < Origin.NAMED and self._origin(value) is not None
-                if gives_way or origin is Origin.DEFERRED:
-                    self.solved[name] = value
-                    return True
+            if value * slope == -rest and self._gives_way(origin, value):
+                self.solved[name] = value
+                return True
         if not (self.on_inputs(reduced) and self._pin_freed(reduced)):
             self.assumed.add(reduced)
         return True
+
+    def _gives_way(self, origin: Origin, value: Size) -> bool:
+        """Whether an axis of that origin may be replaced by a size made of other axes."""
+        if origin is Origin.DEFERRED:
+            return value.axes <= self.origins.keys()
+        if origin <= Origin.OPEN and self.on_inputs(value):
+            return next(iter(value.terms.values())) > 0  # unlike 6 - T, it suits large inputs
+        return origin < Origin.NAMED and self._origin(value) is not None
 
     def _pin(self, name: str, value: int) -> bool:
         origin = self.origins[name]

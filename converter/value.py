@@ -165,7 +165,12 @@ class Value:
         """Slices of the leading axes, whose bounds may lie beyond even a free axis."""
         if len(spans) > self.rank:
             raise ConversionError(f"{self} has too few axes")
-        return self._slice(spans, clamp=True)
+        result = self._slice(spans, clamp=True)
+        for axis, (span, size) in enumerate(zip(spans, self.shape, strict=False)):
+            backward = (span.step or 1) < 0 and (span.start, span.stop) != (None, None)
+            if backward and isinstance(size, Size):  # ONNX may yield an element where none is due
+                result = self.g.Slice(result, [0], [result.shape[axis]], [axis], shape=result.shape)
+        return result
 
     def _slice(self, spans: Sequence[slice], *, clamp: bool = False) -> Value:
         shape, cuts = list(self.shape), []

@@ -156,13 +156,14 @@ def _grids(g: Builder, shape: Shape, axes: Iterable[int]) -> list[Value]:
 def _progression(
     g: Builder, count: Dim, start: float, step: float, repeat: int, dtype: DType
 ) -> Value:
-    """As in MXNet, start and step take the result's type first: for integers, 1.5 steps by 1."""
     if repeat < 1:
         raise ConversionError(f"repeat={repeat} is not positive")
+    if dtype.kind != "f" or dtype == np.float16:  # MXNet's test for a fractional type misses half
+        start, step = math.trunc(start), math.trunc(step)
     wide = np.promote_types(dtype, FLOAT32) if dtype.kind == "f" else INT64
     values = (g.arange(count) / repeat if repeat > 1 else g.arange(count)).astype(wide)
     if step != 1:
-        values = values * g.tensor(step, dtype).astype(wide)
+        values = values * step
     if start != 0:
-        values = values + g.tensor(start, dtype).astype(wide)
+        values = values + start
     return values.astype(dtype)

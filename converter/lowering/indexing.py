@@ -51,6 +51,8 @@ def pick(
 
 @lowering("batch_take")
 def batch_take(g: Builder, data: Value, indices: Value) -> Value:
+    if any(size != 1 for size in data.shape[1:-1]):
+        raise ConversionError(f"MXNet's own result is unreliable for {data}, which is no matrix")
     return pick(g, data.reshape(*indices.shape, data.shape[-1]), indices)
 
 

@@ -19,15 +19,18 @@ _MAX_PARTS = 1 << 16
     *("Concat", "concat", "_sparse_concat", "_rnn_param_concat", "_npi_rnn_param_concat"),
     ignore={"num_args"},
 )
-def concat(g: Builder, *data: Value, dim: int = 1) -> Value:
+def concat(g: Builder, *data: Value, dim: int | None = 1) -> Value:
+    if dim is None:
+        return g.concat([part.reshape(-1) for part in data], 0)
     return g.concat(data, dim)
 
 
 @lowering("_npi_concatenate", outputs=["out"], ignore={"num_args"})
-def concatenate(g: Builder, *data: Value, axis: int | None = 0, dim: int | None = None) -> Value:
-    if axis is None:
-        return g.concat([part.reshape(-1) for part in data], 0)
-    return g.concat(data, axis if dim is None else dim)
+def concatenate(
+    g: Builder, *data: Value, node: Node, axis: int | None = 0, dim: int | None = None
+) -> Value:
+    """Releases differ in what they call the axis."""
+    return concat(g, *data, dim=dim if "dim" in node.attrs else axis)
 
 
 @lowering("stack", "_npi_stack", ignore={"num_args"})
@@ -104,9 +107,11 @@ def split_at(
         return _split(data, axis, lengths, squeeze_axis)
     bounds: list[Dim] = [*indices, size]
     lengths = [stop - start for start, stop in pairwise(bounds)]
-    if indices[0] < 0 or any(isinstance(length, int) and length < 0 for length in lengths):
-        raise ConversionError(f"indices={indices} do not ascend within an axis of size {size}")
-    return _split(data.narrow(axis, indices[0], None), axis, lengths, squeeze_axis)
+    if indices[0] != 0 or any(isinstance(length, int) and length < 0 for length in lengths):
+        raise ConversionError(
+            f"indices={indices} do not ascend from 0 within an axis of size {size}"
+        )
+    return _split(data, axis, lengths, squeeze_axis)
 
 
 def _split(data: Value, axis: int, lengths: Sequence[Dim], squeeze: bool) -> list[Value]:

@@ -87,3 +87,17 @@ table(
         repeat=2 if g.k == 4 else OMIT,
     ),
 )
+table("_contrib_arange_like", 0, lambda g: g(g.x(), start=-1.5, step=2.5), "i32 f16")
+table(
+    "_arange",
+    2,
+    lambda g: g.op(
+        "elemwise_add", g(start=g.n(), infer_range=True, repeat=g.cycle(1, 2)), g.x(g.ns(1, 4, 7))
+    ),
+)
+table("_arange", 0, constant(lambda g: {"start": 0.5, "stop": 9, "step": 1.5}), "i32 u8 f16")
+table("_linspace", 1, constant(lambda g: {"start": 2, "stop": 5, "num": 1}))
+table("_linspace", 0, constant(lambda g: {"start": -3, "stop": 8, "num": g.n(5, 9)}), "i32 f64")
+table("_npi_hanning", 1, constant(lambda g: {"M": 1}), "f64")
+table("_npi_ones", 1, constant(lambda g: {"shape": ()}))
+table("_zeros", 1, lambda g: g.op("Concat", g(shape=(0, 2)), g.x(g.ns(2)), dim=1, num_args=2))

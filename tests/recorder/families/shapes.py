@@ -1,15 +1,13 @@
-"""Shapes, slicing, indexing."""
+"""Reshaping, slicing, joining and padding."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from mxnet.symbol import Symbol
 
 from tests.recorder.draw import (
-    LEVELS,
     OMIT,
     Draw,
     Shape,
@@ -142,69 +140,34 @@ def crop(g: Draw) -> Symbol:
     )
 
 
-@cases("take", 10, "i32 f16")
-def take(g: Draw) -> Symbol:
-    shape, mode = g.ns(g.n(2, 3)), g.cycle(OMIT, "wrap", "clip", "wrap", "raise")
-    span = (0, 1) if mode == "raise" else (-6, 7)
-    return g(
-        g.x(shape),
-        g.index(g.ns(g.n(1, 2), 2, 3), *span, g.pick("float32", "int32", "int64")),
-        axis=g.maybe(g.axis(len(shape))),
-        mode=mode,
-    )
+@cases("slice", 8)
+def slice_beyond_the_ends(g: Draw) -> Symbol:
+    steps = tuple(g.pick(1, 2, -1, -3) for _ in range(2))
+    ends = [(g.pick(-9, 0, 1), g.pick(9, 2**31 - 1))[:: 1 if step > 0 else -1] for step in steps]
+    begin, end = zip(*ends, strict=False)
+    return g(g.x(g.ns(2, 3, 5)), begin=begin, end=end, step=steps)
 
 
-@cases("pick", 8, "i32")
-def pick(g: Draw) -> Symbol:
-    shape, axis = g.ns(g.n(2, 3)), g.cycle(OMIT, g.axis(2), 0)
-    span = g.cycle((0, 1), (-3, 6), (-3, 6), every=2)
-    return g(
-        g.x(shape),
-        g.index(tuple(np.delete(shape, default(axis, -1))), *span),
-        axis=axis,
-        keepdims=g.flag(),
-        mode=g.cycle(OMIT, "wrap"),
-    )
+CHAIN_STEPS: tuple[Callable[[Draw, Symbol], Symbol], ...] = (  # each keeps three axes
+    lambda g, x: g.op("Reshape", g.op("Concat", x, -x, dim=0, num_args=2), shape=(-4, -1, 2, -3)),
+    lambda g, x: g.op("Reshape", x, shape=g.pick((-3, 0, 1), (0, -1, 1), (1, -1, 0))),
+    lambda g, x: g.op("transpose", x, axes=g.perm(3)),
+    lambda g, x: g.op("slice", x, begin=(None, -3), end=(2, None), step=(1, g.n(1, 2))),
+    lambda g, x: g.op("SliceChannel", g.op("tile", x, reps=(2,)), axis=2, num_outputs=2)[1],
+    lambda g, x: g.op("slice_like", g.op("repeat", x, repeats=2, axis=g.axis(3)), x),
+    lambda g, x: g.op("broadcast_like", g.op("slice_axis", x, axis=1, begin=-1, end=None), x),
+    lambda g, x: g.op("reshape_like", g.op("Flatten", x), x) + g.op("_zeros", shape=(0, 0, 0)),
+    lambda g, x: x + g.op("_contrib_arange_like", x),
+)
 
 
-@cases("Embedding", 5, "f16 f64")
-@cases("_contrib_SparseEmbedding", 1)
-def embedding(g: Draw) -> Symbol:
-    rows, width = g.n(5, 9), g.n()
-    ids = g.index(
-        g.ns(g.n(1, 2), 3, 4),
-        *((-2, rows + 3) if g.k == 4 else (0, rows - 1)),
-        g.cycle("float32", "int32", "int64"),
-    )
-    weight = (
-        g.op("cast_storage", g.w((rows, width)), stype="row_sparse")
-        if "Sparse" in g.name
-        else g.w((rows, width))
-    )
-    return g(ids, weight, input_dim=rows, output_dim=width, dtype=g.dtype)
-
-
-def coordinates(g: Draw, shape: Shape, count: int) -> Symbol:
-    """Indices of `count` different cells, one row an axis."""
-    return g.feed(
-        np.unravel_index(g.perm(math.prod(shape))[:count], shape), g.pick("float32", "int32")
-    )
-
-
-@cases("SequenceMask SequenceLast", 6, "i32")
-@cases("SequenceReverse", 4)
-def sequence(g: Draw) -> Symbol:
-    shape, use = g.ns(g.n(2 + (g.name == "SequenceReverse"), 3), 3, 4), g.cycle(True, True, OMIT)
-    axis = OMIT if g.name == "SequenceReverse" else g.cycle(OMIT, 1)
-    time = default(axis, 0)
-    x = g.x(shape)
-    return g(
-        x,
-        g.index((shape[1 - time],), 1, shape[time]) if on(use) else OMIT,
-        use_sequence_length=use,
-        axis=axis,
-        value=g.maybe(g.n(-9, 9)) if g.name == "SequenceMask" else OMIT,
-    )
+@cases("chain", 24)
+def chain(g: Draw) -> Symbol:
+    """With free axes, each step has to work with the sizes that the last one derived."""
+    x = g.x(g.ns(3, 1, 4))
+    for _ in range(4):
+        x = g.pick(*CHAIN_STEPS)(g, x)
+    return x
 
 
 def stacked(g: Draw, shape: Shape, **attrs: Any) -> Symbol:
@@ -356,24 +319,6 @@ table(
     lambda g: g(g.x((1, 2, (b := g.cycle(2, 3)) * g.n(1, 2), 2 * b)), block_size=b),
 )
 table(
-    "diag",
-    5,
-    lambda g: g(
-        g.x(g.ns(g.cycle(1, 2, 2, 3, 3), 3, 4)),
-        k=g.maybe(g.n(-1, 1)),
-        **({"axis1": 2, "axis2": 0} if g.k == 4 else {}),
-    ),
-)
-table(
-    "_np_diag _np_diagflat _npi_tril", 2, lambda g: g(g.x(g.ns(g.cycle(2, 1), 2, 3)), k=g.n(-1, 1))
-)
-table(
-    "_np_diagonal _np_trace",
-    2,
-    lambda g: g(g.x(g.ns(3, 3, 4)), offset=g.n(-1, 1), axis1=g.cycle(0, 2), axis2=1),
-)
-table("_npi_diag_indices_from", 1, lambda g: g(g.x((g.n(),) * 2)))
-table(
     "_npi_pad",
     6,
     lambda g: g(
@@ -383,93 +328,26 @@ table(
         mode=g.cycle("constant", "edge", "reflect", "symmetric", "maximum", "minimum"),
     ),
 )
+
+table("_npi_concatenate", 1, lambda g: g(g.x(g.ns(2)), g.x(g.ns(3)), num_args=2, axis=None), "i32")
+table("_split_v2", 2, lambda g: g(g.x((2, g.n(7, 11))), indices=(), sections=g.n(3, 5)))
+table("_npi_hsplit", 1, lambda g: g(g.x((6,)), indices=(0, g.n(1, 5))))
+table("SliceChannel", 1, lambda g: g(g.x(g.ns(2)), num_outputs=1))
+table("slice_like", 2, lambda g: g(g.x(g.ns(2, 4, 5)), g.x(g.ns(3, 1, 3)), axes=(g.cycle(-1, 0),)))
+table("_npi_flip", 2, lambda g: g(g.x(g.ns(3)), axis=g.cycle(None, ())))
+table("_npi_rot90", 2, lambda g: g(g.x(g.ns(3)), k=g.cycle(4, 7), axes=(-1, 0)))
+table("_np_roll", 1, lambda g: g(g.x(g.ns(3)), shift=g.n(5, 9), axis=(0, -1)))
+table("_np_squeeze", 1, lambda g: g(g.x((1, 1))))
+table("_npi_broadcast_to", 1, lambda g: g(g.x((g.n(), 1)), shape=(2, -2, g.n())))
+table("tile", 1, lambda g: g(g.x(g.ns(2)), reps=()))
 table(
-    "_npi_insert_scalar", 1, lambda g: g(g.x(s := g.ns(2)), g.x(s[1:]), int_ind=g.n(0, 2), axis=0)
-)
-table(
-    "_npi_insert_slice",
-    1,
-    lambda g: g(g.x(s := g.ns(2, 4, 5)), g.x((2, s[1])), start=g.n(0, 1), stop=4, step=2, axis=0),
-)
-table(
-    "_npi_insert_tensor",
-    1,
-    lambda g: g(g.x(s := g.ns(2, 4, 5)), g.x((2, s[1])), g.feed(g.perm(4)[:2], "int64"), axis=0),
-)
-table("batch_take", 2, lambda g: g(g.x(s := g.ns(2)), g.index(s[:1], 0, s[1] - 1, "int32")))
-table(
-    "one_hot",
-    5,
+    "_npi_pad",
+    8,
     lambda g: g(
-        g.index(g.ns(g.n(1, 2), 3, 4), g.cycle(0, -2), g.cycle(3, 6), g.pick("float32", "int32")),
-        depth=g.n(4, 5),
-        on_value=g.maybe(g.n(2, 5)),
-        off_value=g.maybe(-1),
-        dtype=g.cycle(OMIT, OMIT, "int32", "float32"),
-    ),
-)
-table(
-    "gather_nd",
-    4,
-    lambda g: g(
-        g.x(g.ns(3, 3, 4)),
-        g.index((g.cycle(2, 1, 3), *g.ns(g.n(1, 2))), 0, 2, g.pick("float32", "int32")),
+        g.x(g.ns(3, 1, 3)),
+        pad_width=tuple(g.ns(2, 0, 7) for _ in range(3)),
+        mode=g.cycle("reflect", "symmetric", "maximum", "edge"),
     ),
     "i32",
 )
-table(
-    "scatter_nd",
-    3,
-    lambda g: g(g.x((3, *(s := g.ns(g.cycle(2, 3)))[2:])), coordinates(g, s[:2], 3), shape=s),
-)
-table(
-    "_scatter_set_nd",
-    1,
-    lambda g: g(g.x(s := g.ns(2)) * 1, g.x((3,)), coordinates(g, s, 3), shape=s),
-)
-table("_ravel_multi_index", 2, lambda g: g(coordinates(g, s := g.ns(g.cycle(2, 3)), 4), shape=s))
-table(
-    "_unravel_index",
-    2,
-    lambda g: g(g.index((4,), 0, math.prod(s := g.ns(g.cycle(2, 3))) - 1), shape=s),
-)
-table(
-    "_contrib_index_copy",
-    2,
-    lambda g: g(
-        g.x((5, n := g.n())), g.feed(g.perm(5)[:2], g.cycle("float32", "int64")), g.x((2, n))
-    ),
-)
-table("_contrib_index_array", 2, lambda g: g(g.x(g.ns(3, 2, 3)), axes=g.cycle(OMIT, g.axes(3))))
-table(
-    "_contrib_boolean_mask",
-    2,
-    lambda g: g(g.x(s := g.ns(g.cycle(2, 3), 3, 4)), g.among((0, 1), s[:1])),
-)
-table(
-    "_npi_boolean_mask_assign_scalar",
-    1,
-    lambda g: g(g.x(s := g.ns(2)) * 1, g.mask(s), value=g.real(), start_axis=0),
-)
-table(
-    "_npi_boolean_mask_assign_tensor",
-    1,
-    lambda g: g(g.x(s := g.ns(2)) * 1, g.mask(s), g.x((1,)), start_axis=0),
-)
-table(
-    "_sparse_retain",
-    1,
-    lambda g: g.op(
-        "cast_storage",
-        g(
-            g.op("cast_storage", g.x((5, g.n())), stype="row_sparse"),
-            g.feed(sorted(g.perm(5)[:2]), "int64"),
-        ),
-        stype="default",
-    ),
-)
-table(
-    "_contrib_getnnz",
-    2,
-    lambda g: g(g.op("cast_storage", g.among(LEVELS), stype="csr"), axis=g.cycle(OMIT, 1)),
-)
+table("_npi_pad", 2, lambda g: g(g.x((4,)), pad_width=g.ns(2), mode=g.cycle("constant", "edge")))

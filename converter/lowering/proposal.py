@@ -4,17 +4,23 @@ import math
 
 import numpy as np
 
-from symserve.converter.attributes import Floats
+from symserve.converter.attributes import Floats, parse_attribute
 from symserve.converter.builder import Builder
 from symserve.converter.lowering.boxes import Boxes, halves, pixel_grid, take_rows
 from symserve.converter.lowering.suppression import best, chosen_first, survivors
 from symserve.converter.registry import lowering
 from symserve.converter.sizes import minimum
+from symserve.converter.symbol import Node
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
 
 
-@lowering("_contrib_Proposal", "Proposal", "_contrib_MultiProposal", outputs=("output", "score"))
+def _output_names(node: Node) -> list[str]:
+    scored = parse_attribute(node.attrs.get("output_score", "False"), bool)
+    return ["output", "score"] if scored else ["output"]
+
+
+@lowering("_contrib_Proposal", "Proposal", "_contrib_MultiProposal", outputs=_output_names)
 def proposal(
     g: Builder,
     cls_prob: Value,

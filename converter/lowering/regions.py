@@ -215,7 +215,7 @@ def _align(
     samples: int,
     place: Callable[[Value], Value],
 ) -> Value:
-    """ROIAlign where each bin reads the plane at `index`, and `place` maps a region to the image."""
+    """ROIAlign where each bin reads the plane at `index`. `place` maps a region to the image."""
     step = size / bins[::-1]
     counts = g.full(step.shape, samples, step.dtype) if samples > 0 else g.Max(g.Ceil(step), 1)
     starts = pixel_grid(g, *bins, size) * step

@@ -16,6 +16,7 @@ from symserve.errors import ConversionError
 MAX_MEMBERS = 10_000
 SUFFIXES = (".mar", ".model", ".zip", ".tar.gz", ".tgz", ".tar")
 
+_MAX_PADDING = 16 << 20
 _READ_ERRORS = (EOFError, OSError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
@@ -80,6 +81,9 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[File]:
 
     for member in archive:
         yield File(PurePosixPath(member.name), member.size, partial(open_member, member))
+    # Reaching the end is what makes gzip compare its checksum.
+    if len(archive.fileobj.read(_MAX_PADDING)) == _MAX_PADDING:
+        raise tarfile.ReadError("data follows its end")
 
 
 def _bounded(members: Iterator[File]) -> Files:

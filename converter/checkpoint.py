@@ -77,7 +77,8 @@ def _read(files: Files, symbol: File, params: File | None) -> Checkpoint:
             checkpoint.weights = read_params(stream, params.size)
         checkpoint.params_name = str(params.path)
     # A signature or a list of classes among several models could be any one's.
-    if not any(_SYMBOL.fullmatch(name) and name != symbol.path.name for name in beside):
+    rivals = any(_SYMBOL.fullmatch(name) and name != symbol.path.name for name in beside)
+    if not rivals or _manifest_symbol(files) == symbol.path.name:
         folded = {name.lower(): file for name, file in beside.items()}
         checkpoint.shapes, checkpoint.labels = _stated_shapes(folded), _labels(folded)
     elif stated := beside.get(f"{_prefix(symbol)}-shapes.json"):
@@ -160,7 +161,8 @@ def _stated_shapes(beside: Mapping[str, File]) -> dict[str, ShapeSpec]:
 def _labels(beside: Mapping[str, File]) -> tuple[str, ...]:
     if (file := beside.get("synset.txt")) is None:
         return ()
-    return tuple(label for line in _text(file).split("\n") if (label := line.strip()))
+    # A blank line within is a class without a name: dropping it would shift all that follow.
+    return tuple(line.strip() for line in re.split(r"\r\n?|\n", _text(file).rstrip()))
 
 
 def _text(file: File) -> str:

@@ -39,6 +39,8 @@ class Input:
     name: str
     dtype: DType
     shape: tuple[int | FreeAxis, ...]
+    #: Whether the graph sees it as float32, whatever type it arrives in.
+    cast: bool = False
 
 
 def missing_weights(nodes: Sequence[Node], supplied: Collection[str]) -> list[str]:
@@ -178,7 +180,9 @@ def _name_axes(
     for variable, shape in zip(variables, shapes, strict=True):
         letters = _AXIS_LETTERS.get(len(shape), "D" * len(shape))
         hints = () if variable.name in given else _stored_shape(variable)
-        origin = getattr(Origin, "OPEN", Origin.GUESSED) if variable.name in given else Origin.GUESSED
+        origin = (
+            getattr(Origin, "OPEN", Origin.GUESSED) if variable.name in given else Origin.GUESSED
+        )
         dims: list[int | FreeAxis] = []
         for axis, dim in enumerate(shape):
             if dim is None:

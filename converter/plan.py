@@ -25,6 +25,7 @@ from symserve.converter.sizes import Shape, axes_of, substitute
 from symserve.converter.symbol import Edge, Node, ancestors
 from symserve.converter.translate import lower_nodes, obstacles, result_of
 from symserve.converter.value import Value
+from symserve.converter.weights import MixedTypesError
 from symserve.errors import ConversionError
 
 
@@ -97,7 +98,7 @@ class Plan:
         ):
             axes = Axes()
             try:
-                return self._lower_until_settled(inputs, axes)
+                return self._lower_with_suitable_types(inputs, axes)
             except ConversionError as error:
                 failures.append((error, [_with_known_sizes(each, axes) for each in inputs]))
         if all(node.name in shapes for node in self.inputs):
@@ -105,6 +106,15 @@ class Plan:
         cause, likeliest = failures[0]
         flags = shape_flags([each for each in likeliest if each.name not in shapes])
         raise ConversionError(f"{cause}. Input shapes were inferred; give them as in {flags}")
+
+    def _lower_with_suitable_types(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
+        try:
+            return self._lower_until_settled(inputs, axes)
+        except ConversionError as error:
+            if not _is_caused_by(error, MixedTypesError):
+                raise
+        # MXNet would refuse these types. What the user wants is bytes in, and floats within.
+        return self._lower_until_settled([replace(i, cast=True) for i in inputs], axes)
 
     def _lower_until_settled(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
         while True:
@@ -121,6 +131,8 @@ class Plan:
     def _lower_once(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
         symbol = self.checkpoint.symbol
         g = Builder(axes, numpy_shapes=symbol.numpy_shapes, mxnet2=symbol.version >= 20000)
+        for each in inputs:  # before any other value can take their names
+            g.unique(each.name)
         values = {each.name: _declare(g, each) for each in inputs}
         shapes = {name: value.shape for name, value in values.items()}
         names = [g.unique(edge_name(head)) for head in self.heads]
@@ -146,9 +158,14 @@ class Plan:
         return Lowered(g.graph, _example_shapes(inputs, shapes, axes), layers)
 
 
+def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    return error is not None and (isinstance(error, kind) or _is_caused_by(error.__cause__, kind))
+
+
 def _declare(g: Builder, each: Input) -> Value:
     shape = [d if isinstance(d, int) else g.axes.declare(d.name, d.origin) for d in each.shape]
-    return g.input(g.unique(each.name), each.dtype, shape)
+    value = g.input(each.name, each.dtype, shape)
+    return value.astype(FLOAT32) if each.cast else value
 
 
 def _example_shapes(

@@ -4,9 +4,11 @@ from typing import Literal
 
 from symserve.converter.attributes import Ints
 from symserve.converter.builder import Builder
+from symserve.converter.lowering.distributions import uniform
 from symserve.converter.lowering.normalization import along
 from symserve.converter.registry import lowering
 from symserve.converter.value import Value
+from symserve.converter.weights import weight_for
 from symserve.errors import ConversionError
 
 ActivationType = Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"]
@@ -50,7 +52,7 @@ def leaky_relu(
         channel = min(1, data.rank - 1)
         gamma = gamma.expect([*[None] * (gamma.rank - 1), data.shape[channel]], "gamma")
         gamma = along(gamma, channel, data.rank)
-    return g.PRelu(data, gamma.astype(data.dtype))
+    return g.PRelu(data, weight_for(data, gamma))
 
 
 @lowering("Dropout", "_npx_dropout")
@@ -66,5 +68,5 @@ def dropout(
         return data
     shared = set(map(data.axis, axes))
     shape = [1 if axis in shared else size for axis, size in enumerate(data.shape)]
-    kept = g.RandomUniformLike(g.full(shape, 0, "float32")) >= p
+    kept = uniform(g, tuple(shape)) >= p
     return data * kept.astype(data.dtype) / (1 - p)

@@ -9,6 +9,7 @@ from symserve.converter.lowering.windows import Layout, Window, channels_first, 
 from symserve.converter.registry import lowering
 from symserve.converter.sizes import product
 from symserve.converter.value import Value
+from symserve.converter.weights import weight_for
 from symserve.errors import ConversionError
 
 
@@ -19,7 +20,7 @@ def checked_bias(bias: Value | None, no_bias: bool, size: int, like: Value) -> V
         raise ConversionError("it has no bias, though no_bias is false")
     # A sparse dense layer stores its bias as a column.
     vector = bias[:, 0] if bias.shape == (size, 1) else bias
-    return vector.expect([size], "the bias").astype(like.dtype)
+    return weight_for(like, vector.expect([size], "the bias"))
 
 
 @lowering("FullyConnected", "_npx_fully_connected", "_sparse_FullyConnected")
@@ -33,7 +34,7 @@ def fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> Value:
-    weight = weight.expect([num_hidden, None], "the weight").astype(data.dtype)
+    weight = weight_for(data, weight.expect([num_hidden, None], "the weight"))
     bias = checked_bias(bias, no_bias, num_hidden, data)
     if flatten:
         data = data.reshape(data.shape[0], product(data.shape[1:]))
@@ -68,7 +69,7 @@ def convolution(
         raise ConversionError(f"num_group={num_group} does not divide num_filter={num_filter}")
     result = g.Conv(
         data,
-        weight.astype(data.dtype),
+        weight_for(data, weight),
         checked_bias(bias, no_bias, num_filter, data),
         kernel_shape=kernel,
         strides=window.stride,
@@ -119,7 +120,7 @@ def deconvolution(
     # ONNX wants output_padding below the stride, so as much as can be is taken from the padding.
     result = g.ConvTranspose(
         data,
-        weight.astype(data.dtype),
+        weight_for(data, weight),
         checked_bias(bias, no_bias, num_filter, data),
         kernel_shape=kernel,
         strides=window.stride,

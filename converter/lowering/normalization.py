@@ -10,6 +10,7 @@ from symserve.converter.registry import lowering
 from symserve.converter.sizes import product
 from symserve.converter.symbol import Node
 from symserve.converter.value import Value
+from symserve.converter.weights import MixedTypesError, weight_for
 
 #: At inference the moving statistics are always used. Calibration ranges matter only in int8.
 _TRAINING = {
@@ -52,6 +53,8 @@ def batch_norm(
     axis: int = 1,
 ) -> Value:
     axis = data.axis(axis)
+    if data.dtype.kind != "f":
+        raise MixedTypesError(f"its data is {data.dtype}, and not a float")
     working = np.promote_types(data.dtype, FLOAT32)  # float16 data has float32 statistics
     gamma, beta, mean, variance = (
         value.expect([data.shape[axis]], "a parameter").astype(working)
@@ -101,7 +104,7 @@ def layer_norm(
     output_mean_var: bool = False,
 ) -> list[Value]:
     size = [data.shape[data.axis(axis)]]
-    gamma, beta = (v.expect(size, "a parameter").astype(data.dtype) for v in (gamma, beta))
+    gamma, beta = (weight_for(data, v.expect(size, "a parameter")) for v in (gamma, beta))
     result = g.LayerNormalization(data.moveaxis(axis, -1), gamma, beta, epsilon=eps)
     statistics = _standardize(g, data, axis, eps)[1:] if output_mean_var else ()
     return [result.moveaxis(-1, axis), *statistics]
@@ -111,7 +114,9 @@ def layer_norm(
 def instance_norm(
     g: Builder, data: Value, gamma: Value, beta: Value, *, eps: float = 1e-3
 ) -> Value:
-    gamma, beta = (v.expect([data.shape[1]], "a parameter") for v in (gamma, beta))
+    gamma, beta = (
+        weight_for(data, v.expect([data.shape[1]], "a parameter")) for v in (gamma, beta)
+    )
     return g.InstanceNormalization(data, gamma, beta, epsilon=eps)
 
 

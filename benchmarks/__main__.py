@@ -1,0 +1,15 @@
+"""Run the benchmarks: `python -m benchmarks [serving] [conversion]`. Linux, with two idle cores."""
+
+import argparse
+import os
+from importlib import import_module
+
+SUITES = ("serving", "conversion")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suites", nargs="*", default=SUITES, help=", ".join(SUITES))
+for suite in parser.parse_args().suites:
+    if suite not in SUITES:
+        parser.error(f"there is no suite {suite!r}")
+    import_module(f"benchmarks.{suite}").main()

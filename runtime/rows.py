@@ -22,7 +22,7 @@ from symserve.runtime.trace import Trace, Tracer
 
 _ROW_COUNTS = (1, 2, 3)
 #: A size that no Reshape can split, and that a strided network can still halve five times.
-_PRIME = 67
+_PRIME = 37
 _MEASURING = ("Shape", "Size")
 _SELECTING = (
     "Cast",
@@ -75,7 +75,9 @@ def examine(session: Session) -> Behaviour:
         opset = max(
             (o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=13
         )
-        tracer = Tracer(model, session.path.parent if session.path else Path(), watched)
+        tracer = Tracer(
+            model, session.path.parent if session.path else Path(), watched, session.threads
+        )
         traces, any_size = _trace(session, tracer)
         _Proof(traces, opset, may_merge=any_size).check(graph, session)
     except _Doubt as doubt:

@@ -28,7 +28,9 @@ class Trace:
 class Tracer:
     """Takes the model apart, so give it a copy. `values` names the tensors to fetch whole."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path, values: Collection[str]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path, values: Collection[str], threads: int
+    ) -> None:
         graph = model.graph
         self._values = list(values)
         self._names = [name for node in graph.node for name in node.output if name]
@@ -40,7 +42,7 @@ class Tracer:
         graph.output.extend(map(helper.make_empty_tensor_value_info, self._taps + self._values))
         if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
             model.opset_import.append(helper.make_opsetid("", 13))
-        options = session_options(threads=1, optimize=False)
+        options = session_options(threads, optimize=False)
         options.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, [CPU], enable_fallback=False

@@ -75,13 +75,17 @@ class Server:
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.request("GET", "/metrics")[2].decode())
         samples = (sample for family in families for sample in family.samples)
-        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
 
 
 @contextmanager
 def serving(*arguments):
     command = [sys.executable, "-m", "symserve", "serve", "--port", "0", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
         try:
             yield Server(process)
             process.terminate()

@@ -67,6 +67,7 @@ MIXED = [
 
 def chained(steps):
     """Each step's y becomes the next one's x."""
+
     def rename(step, index):
         step = re.sub(r"\b([tuvrsqziy])\b(?![^<]*>\()", rf"\1_{index}", step)
         return re.sub(r"\bx\b", f"y_{index - 1}" if index else "x", step)
@@ -95,7 +96,9 @@ def test_a_batched_model_gives_each_row_what_it_gets_alone(steps, rows):
     if batches:
         x = np.random.default_rng(rows).normal(size=(rows, 4))
         alone = np.concatenate([session.run({"x": row[None]})["y"] for row in x])
-        np.testing.assert_allclose(session.run({"x": x})["y"], alone, rtol=1e-4, atol=1e-4 * abs(alone).max())
+        np.testing.assert_allclose(
+            session.run({"x": x})["y"], alone, rtol=1e-4, atol=1e-4 * abs(alone).max()
+        )
 
 
 @pytest.mark.parametrize(

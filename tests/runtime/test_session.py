@@ -108,7 +108,11 @@ def test_a_missing_gpu_is_an_error_unless_auto(monkeypatch):
 def test_onnxruntime_falling_back_to_the_cpu_is_an_error(monkeypatch):
     real = providers._open
     monkeypatch.setattr(providers, "has_cuda_driver", lambda: True)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [providers.CUDA, providers.CPU])
-    monkeypatch.setattr(providers, "_open", lambda source, threads, _: real(source, threads, [providers.CPU]))
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: [providers.CUDA, providers.CPU]
+    )
+    monkeypatch.setattr(
+        providers, "_open", lambda source, threads, _: real(source, threads, [providers.CPU])
+    )
     with pytest.raises(ModelError, match="libraries did not load"):
         Session(model(PAIR), device="cuda")

@@ -4,11 +4,18 @@ import pytest
 from tests.support import DIGITS, SLOW, model, serving
 
 ONNX_TYPES = {
-    "BOOL": "bool", "BYTES": "string", "FP16": "float16", "FP32": "float", "FP64": "double",
+    "BOOL": "bool",
+    "BYTES": "string",
+    "FP16": "float16",
+    "FP32": "float",
+    "FP64": "double",
     **{f"{u}INT{bits}": f"{u}int{bits}".lower() for u in ("", "U") for bits in (8, 16, 32, 64)},
 }
 MODELS = {
-    **{name: f"({kind}[N, M] x) => ({kind}[N, M] y) {{ y = Identity(x) }}" for name, kind in ONNX_TYPES.items()},
+    **{
+        name: f"({kind}[N, M] x) => ({kind}[N, M] y) {{ y = Identity(x) }}"
+        for name, kind in ONNX_TYPES.items()
+    },
     "pair": "(int32[N, 2] a, int32[N, 2] b) => (int32[N, 2] sum, int32[N, 2] gap) { sum = Add(a, b) gap = Sub(a, b) }",
     "scalar": "(float x) => (float y) { y = Neg(x) }",
     "lookup": "(int64[N] x) => (float[N] y) <float[2] table = {5, 6}> { y = Gather(table, x) }",

@@ -47,8 +47,12 @@ def test_data_is_flat_or_nested(server, datatype, sent, returned):
 
 
 def test_scalars_and_empty_tensors(server):
-    assert server.infer("scalar", one("FP32", [], [2]))[1]["outputs"] == [tensor("y", "FP32", [], [-2])]
-    assert server.infer("FP32", one("FP32", [0, 3], []))[1]["outputs"] == [tensor("y", "FP32", [0, 3], [])]
+    assert server.infer("scalar", one("FP32", [], [2]))[1]["outputs"] == [
+        tensor("y", "FP32", [], [-2])
+    ]
+    assert server.infer("FP32", one("FP32", [0, 3], []))[1]["outputs"] == [
+        tensor("y", "FP32", [0, 3], [])
+    ]
 
 
 def test_a_body_as_editors_save_it(server):
@@ -107,9 +111,13 @@ def test_a_bad_request_says_what_was_expected(server, request_, message):
 
 def binary(server, datatype, shape, blob, declared=None, json_length=None):
     size = {"binary_data_size": len(blob) if declared is None else declared}
-    head = json.dumps({"inputs": [{"name": "x", "datatype": datatype, "shape": shape, "parameters": size}]})
+    head = json.dumps(
+        {"inputs": [{"name": "x", "datatype": datatype, "shape": shape, "parameters": size}]}
+    )
     headers = {"Inference-Header-Content-Length": json_length or str(len(head))}
-    status, _, body = server.request("POST", f"/v2/models/{datatype}/infer", head.encode() + blob, headers)
+    status, _, body = server.request(
+        "POST", f"/v2/models/{datatype}/infer", head.encode() + blob, headers
+    )
     return status, body.decode()
 
 
@@ -135,8 +143,13 @@ def test_bad_binary_tensors(server, arguments, message):
 
 def test_a_raw_body_is_the_only_input(server):
     headers = {"Inference-Header-Content-Length": "0"}
-    _, fields, body = server.request("POST", "/v2/models/lookup/infer", np.int64([1, 0]).tobytes(), headers)
-    assert np.frombuffer(body[int(fields["Inference-Header-Content-Length"]) :], "f4").tolist() == [6, 5]
+    _, fields, body = server.request(
+        "POST", "/v2/models/lookup/infer", np.int64([1, 0]).tobytes(), headers
+    )
+    assert np.frombuffer(body[int(fields["Inference-Header-Content-Length"]) :], "f4").tolist() == [
+        6,
+        5,
+    ]
 
 
 def test_unknown_things_are_json_errors_and_add_no_series(server):
@@ -157,9 +170,17 @@ def test_a_models_name_stays_text(server):
 
 def test_a_bad_request_fails_alone_and_all_are_counted(server):
     def counts():
-        requests = [server.metric("symserve_requests_total", model="lookup", code=c) for c in ("200", "400")]
-        totals = ("request_duration_seconds_count", "queue_duration_seconds_count", "batch_size_sum")
-        return np.array([*requests, *(server.metric(f"symserve_{name}", model="lookup") for name in totals)])
+        requests = [
+            server.metric("symserve_requests_total", model="lookup", code=c) for c in ("200", "400")
+        ]
+        totals = (
+            "request_duration_seconds_count",
+            "queue_duration_seconds_count",
+            "batch_size_sum",
+        )
+        return np.array(
+            [*requests, *(server.metric(f"symserve_{name}", model="lookup") for name in totals)]
+        )
 
     before, indices = counts(), [0, 1, 1, 7] * 50
     with ThreadPoolExecutor(16) as pool:
@@ -187,7 +208,9 @@ def occupy(server, pool):
     """A request that keeps the model busy for a few seconds."""
     started = server.metric("symserve_queue_duration_seconds_count", model="slow")
     pending = pool.submit(server.infer, "slow", turns(3_000_000))
-    wait_until(lambda: server.metric("symserve_queue_duration_seconds_count", model="slow") > started)
+    wait_until(
+        lambda: server.metric("symserve_queue_duration_seconds_count", model="slow") > started
+    )
     return pending
 
 
@@ -208,7 +231,9 @@ def test_work_for_clients_that_hung_up_is_dropped(slow_server):
         for depth, payload in enumerate([body, iter([body])], 1):  # direct, then chunked
             with slow_server.connect() as connection:
                 connection.request("POST", "/v2/models/slow/infer", payload)
-                wait_until(lambda n=depth: slow_server.metric("symserve_queue_depth", model="slow") == n)
+                wait_until(
+                    lambda n=depth: slow_server.metric("symserve_queue_depth", model="slow") == n
+                )
     wait_until(lambda: slow_server.metric("symserve_requests_total", code="499") == 2)
     assert slow_server.infer("slow", turns(1))[0] == 200
 
@@ -225,5 +250,7 @@ def test_start_up_failures_are_one_line(server, tmp_path):
     (tmp_path / "digits.onnx").write_text("not a model")
     serve = ("serve", "--port", 0)
     assert_one_error(symserve_command("serve", DIGITS, "--port", server.port), "cannot listen")
-    assert_one_error(symserve_command(*serve, tmp_path / "digits.onnx"), "digits.onnx", "cannot load")
+    assert_one_error(
+        symserve_command(*serve, tmp_path / "digits.onnx"), "digits.onnx", "cannot load"
+    )
     assert_one_error(symserve_command(*serve, DIGITS, tmp_path / "digits.onnx"), "both be served")

@@ -14,7 +14,9 @@ def connect(server):
 
 
 def given(name, array, datatype, **options):
-    return triton.InferInput(name, list(array.shape), datatype).set_data_from_numpy(array, **options)
+    return triton.InferInput(name, list(array.shape), datatype).set_data_from_numpy(
+        array, **options
+    )
 
 
 def assert_gets_mxnets_values(server, name, recording):
@@ -31,7 +33,9 @@ def test_the_example_checkpoint(server):
 def test_a_checkpoint_found_in_the_wild():
     with serving(SHARED_MODELS / "mnist_lenet") as server:
         for recording in ("io.npz", "io2.npz"):
-            assert_gets_mxnets_values(server, "mnist_lenet", SHARED_MODELS / "mnist_lenet" / recording)
+            assert_gets_mxnets_values(
+                server, "mnist_lenet", SHARED_MODELS / "mnist_lenet" / recording
+            )
 
 
 def test_health_and_metadata(server):
@@ -62,14 +66,19 @@ def test_extreme_values_of_every_datatype_come_back(server, datatype, binary):
     array = np.array([[v.encode() if isinstance(v, str) else v for v in values]], dtype)
     with connect(server) as client:
         output = triton.InferRequestedOutput("y", binary_data=binary)
-        result = client.infer(datatype, [given("x", array, datatype, binary_data=binary)], outputs=[output])
+        result = client.infer(
+            datatype, [given("x", array, datatype, binary_data=binary)], outputs=[output]
+        )
     returned = [v.encode() if isinstance(v, str) else v for v in result.as_numpy("y")[0].tolist()]
     assert returned == array[0].tolist()
 
 
 def test_json_and_binary_tensors_mix_in_any_order(server):
     a, b = np.int32([[5, 7]]), np.int32([[1, 2]])
-    outputs = [triton.InferRequestedOutput("gap", binary_data=False), triton.InferRequestedOutput("sum")]
+    outputs = [
+        triton.InferRequestedOutput("gap", binary_data=False),
+        triton.InferRequestedOutput("sum"),
+    ]
     with connect(server) as client:
         inputs = [given("b", b, "INT32"), given("a", a, "INT32", binary_data=False)]
         result = client.infer("pair", inputs, outputs=outputs, request_id="42")
@@ -78,5 +87,8 @@ def test_json_and_binary_tensors_mix_in_any_order(server):
 
 
 def test_errors_reach_the_client(server):
-    with connect(server) as client, pytest.raises(InferenceServerException, match=r"400.*expected \[N, 1, 8, 8\]"):
+    with (
+        connect(server) as client,
+        pytest.raises(InferenceServerException, match=r"400.*expected \[N, 1, 8, 8\]"),
+    ):
         client.infer("digits", [given("data", np.zeros((1, 64), np.float32), "FP32")])

@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 import struct
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -24,7 +25,9 @@ def head(*headers, version="1.1"):
 
 
 def plain(value, *headers, version="1.1"):
-    return head(f"Content-Length: {len(body_of(value))}", *headers, version=version) + body_of(value)
+    return head(f"Content-Length: {len(body_of(value))}", *headers, version=version) + body_of(
+        value
+    )
 
 
 def chunked(value):
@@ -80,7 +83,11 @@ def test_keep_alive_outlasts_errors(wire):
 
 @settings(max_examples=60)
 @given(
-    st.lists(st.sampled_from([plain, plain, chunked, offering_http2, "health", "bad"]), min_size=1, max_size=8),
+    st.lists(
+        st.sampled_from([plain, plain, chunked, offering_http2, "health", "bad"]),
+        min_size=1,
+        max_size=8,
+    ),
     st.lists(st.floats(0, 1), max_size=6),
 )
 def test_pipelined_replies_keep_their_order_however_the_bytes_arrive(server, kinds, cuts):
@@ -88,7 +95,7 @@ def test_pipelined_replies_keep_their_order_however_the_bytes_arrive(server, kin
     stream = b"".join(fixed.get(kind) or kind(value) for value, kind in enumerate(kinds))
     edges = [0, *sorted(int(cut * len(stream)) for cut in cuts), len(stream)]
     with Wire(server) as wire:
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in pairwise(edges):
             wire.send(stream[start:end])
         for value, kind in enumerate(kinds):
             if kind in fixed:
@@ -149,7 +156,9 @@ def test_disconnects_at_any_point_leave_the_server_well(server, wire, reset):
     stream = plain(1) + chunked(2) + plain(3)
     for cut in range(0, len(stream) + 1, 7):
         with Wire(server) as doomed:
-            doomed.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+            doomed.socket.setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0)
+            )
             doomed.send(stream[:cut])
     wire.send(plain(4))
     assert wire.value() == 4

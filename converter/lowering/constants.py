@@ -47,7 +47,10 @@ def full_like(g: Builder, data: Value, *, fill_value: float, dtype: DType | None
     return g.full(data.shape, fill_value, dtype or data.dtype)
 
 
-@lowering("zeros_like", "_sparse_zeros_like", "_np_zeros_like", "ones_like", "_np_ones_like")
+@lowering(
+    *("zeros_like", "_sparse_zeros_like", "_np_zeros_like", "ones_like", "_np_ones_like"),
+    ignore={"dtype", "ctx"},  # GluonCV passes them, but MXNet reads no attribute here
+)
 def zeros_or_ones_like(g: Builder, data: Value, *, node: Node) -> Value:
     return full_like(g, data, fill_value=int("ones" in node.op))
 

@@ -101,3 +101,4 @@ table("_linspace", 0, constant(lambda g: {"start": -3, "stop": 8, "num": g.n(5, 
 table("_npi_hanning", 1, constant(lambda g: {"M": 1}), "f64")
 table("_npi_ones", 1, constant(lambda g: {"shape": ()}))
 table("_zeros", 1, lambda g: g.op("Concat", g(shape=(0, 2)), g.x(g.ns(2)), dim=1, num_args=2))
+table("zeros_like ones_like", 1, lambda g: g(g.x(), dtype="int64"))  # which has no effect

@@ -15,7 +15,7 @@ _IMPOSSIBLE = -1e30
 
 @lowering(
     *("CTCLoss", "ctc_loss", "_npx_ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"),
-    outputs=["out"],
+    outputs=["output0"],
 )
 def ctc_loss(
     g: Builder,

@@ -7,9 +7,10 @@ of them as integers, followed by the range of each of those.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from symserve.converter.attributes import FLOAT32, parse_attribute
+from symserve.converter.attributes import FLOAT32, DType, parse_attribute
 from symserve.converter.builder import Builder
 from symserve.converter.lowering.normalization import along
+from symserve.converter.lowering.products import batch_dot
 from symserve.converter.lowering.quantization import (
     FULL_SCALE,
     INT8,
@@ -20,9 +21,15 @@ from symserve.converter.lowering.quantization import (
     calibration,
     from_levels,
     gain_for,
+    magnitude,
     saturate,
 )
-from symserve.converter.lowering.quantized_layers import lower_as, result_names, with_ranges
+from symserve.converter.lowering.quantized_layers import (
+    dense_sums,
+    lower_as,
+    result_names,
+    with_ranges,
+)
 from symserve.converter.registry import lowering
 from symserve.converter.symbol import Node, ancestors
 from symserve.converter.translate import lower_node, lower_subgraph
@@ -33,7 +40,6 @@ from symserve.errors import ConversionError
 _SUMMARY = {
     *("with_bn", "with_act", "with_relu", "with_eltwise", "with_sum", "dedup_sum", "num_args"),
     *("with_postsum_act", "with_postsum_relu", "channel_wise_quantize"),
-    *("transpose_a", "transpose_b"),
 }
 _LAYERS = (
     "conv",
@@ -44,7 +50,8 @@ _LAYERS = (
     "selfatt_valatt",
 )
 _NEVER_NEGATIVE = {"relu", "sigmoid", "softrelu", "clip", "square", "sqrt", "exp", "abs"}
-_SUMS = {"elemwise_add", "_npi_add"}
+_LEAKY = {"leaky", "LeakyReLU"}
+_SUMS = {"elemwise_add", "add"}
 
 
 class Product(NamedTuple):
@@ -54,6 +61,8 @@ class Product(NamedTuple):
     a: Quantized
     b: Quantized
     unsigned: bool = False
+    #: The type of the tensor that a convolution adds to its result.
+    addend: DType | None = None
 
 
 def _outputs(node: Node) -> Sequence[str]:
@@ -73,26 +82,35 @@ def fused(
     *inputs: Value,
     node: Node,
     heads: int = 1,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
     quantized: bool = False,
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
     enable_float_output: bool = False,
     enabled_float_output: Literal["float32"] | None = None,
 ) -> Value | Quantized:
+    def in_floats(tensors: Sequence[Value]) -> Value:
+        if node.subgraphs:
+            return lower_subgraph(g, node.subgraphs[0], tensors)[0]
+        if node.op.endswith("batch_dot"):
+            return batch_dot(g, *tensors, transpose_a=transpose_a, transpose_b=transpose_b)
+        return _attention(g, node, tensors, heads)
+
     if not quantized:
-        return _in_floats(g, node, inputs, heads)
+        return in_floats(inputs)
     known = calibration(g, min_calib_range, max_calib_range)
     to_float = enable_float_output or enabled_float_output is not None
     if node.op.endswith(("conv", "fully_connected")):
         result = _quantized_layer(g, node, inputs, rescaled=to_float or known is not None)
     else:
         factors = with_ranges(inputs[: len(inputs) // 3], inputs[len(inputs) // 3 :])
-        real = _in_floats(g, node, [factor.real for factor in factors], heads)
+        real = in_floats([factor.real for factor in factors])
         result = Product(real, factors[0], factors[-1])
     if to_float:
         return result.real
     if known:
-        return Quantized.of(result.real, UINT8 if result.unsigned else INT8, *known)
+        return _rescaled(g, result, *known)
     return accumulated(result.real * (result.a.gain * result.b.gain), result.a, result.b)
 
 
@@ -108,11 +126,19 @@ def scaled_power(g: Builder, data: Value, *, exponent: float = 1, multiplier: fl
     return g.Pow(data, exponent) * multiplier
 
 
-def _in_floats(g: Builder, node: Node, inputs: Sequence[Value], heads: int) -> Value:
-    if node.subgraphs:
-        return lower_subgraph(g, node.subgraphs[0], inputs)[0]
+def _rescaled(g: Builder, result: Product, low: Value, high: Value) -> Quantized:
+    real, dtype = result.real, UINT8 if result.unsigned else INT8
+    # A convolution writes over its addend, and saturates as that type does.
+    if (result.addend, dtype) == (INT8, UINT8):
+        real = g.Min(real, 127 / gain_for(magnitude(low, high), dtype))
+    elif (result.addend, dtype) == (UINT8, INT8):
+        raise ConversionError("for a signed sum over uint8, MXNet's own result is unreliable")
+    return Quantized.of(real, dtype, low, high)
 
-    # MXNet 2's attention keeps no subgraph. Its projections are (batch, time, parts * width).
+
+def _attention(g: Builder, node: Node, inputs: Sequence[Value], heads: int) -> Value:
+    """As MXNet 2 fuses it, with no subgraph. Projections are (batch, time, parts * width)."""
+
     def by_head(packed: Value, part: int, parts: int) -> Value:
         width = g.axes.divide(packed.shape[2], parts * heads)
         own = packed[..., part * heads * width : (part + 1) * heads * width]
@@ -150,23 +176,24 @@ def _quantized_layer(g: Builder, node: Node, inputs: Sequence[Value], *, rescale
         statistics = [tensors[edge.node] for edge in norm.inputs[1:]]
         weight, *bias = _with_batch_norm(g, norm, weight, bias, statistics)
 
+    kinds = [step.attrs.get("act_type", step.op).removeprefix("_npi_") for step in tail]
+    _refuse_faults(g, layer, kinds, rescaled=rescaled)
+
     if learned[0] in operands:
         reach = operands[learned[0]].magnitude
     else:
         reach = g.ReduceMax(g.Abs(weight), range(int(rescaled), weight.rank), keepdims=0)
-    parameters = _rounded_parameters(g, weight, bias, gain_for(reach, INT8), data.gain)
-    result = lower_as(g, layer.op, layer, [data.real, *parameters], no_bias=str(not bias))
+    result = _with_rounded_parameters(g, layer, data, weight, bias, gain_for(reach, INT8))
 
-    kinds = [step.attrs.get("act_type", step.op).removeprefix("_npi_") for step in tail]
-    _check_activations(g, layer, tail, rescaled=rescaled)
     for step in tail:
         others = [edge.node for edge in step.inputs if edge.node.is_variable]
         terms = [operands[v].real if v in operands else tensors[v] for v in others]
         result = lower_node(g, step, [result, *terms])[0]
     # MXNet takes a dense layer's leaky ReLU for a plain one when it chooses the type.
-    unsigned = _NEVER_NEGATIVE | ({"leaky", "LeakyReLU"} if layer.op == "FullyConnected" else set())
-    weights = Quantized(saturate(weight, INT8), reach, reach)
-    return Product(result, data, weights, unsigned=bool(kinds) and kinds[-1] in unsigned)
+    unsigned = _NEVER_NEGATIVE | (_LEAKY if layer.op == "FullyConnected" else set())
+    weights = Quantized(g.tensor(0, INT8), reach, reach)  # only its type and range are needed
+    addend = ranged[-1].levels.dtype if layer.op == "Convolution" and _SUMS & {*kinds} else None
+    return Product(result, data, weights, bool(kinds) and kinds[-1] in unsigned, addend)
 
 
 def _with_batch_norm(
@@ -182,30 +209,32 @@ def _with_batch_norm(
     return [weight * along(factor, 0, weight.rank), beta + factor * offset]
 
 
-def _rounded_parameters(
-    g: Builder, weight: Value, bias: list[Value], gain: Value, data_gain: Value
-) -> list[Value]:
-    """The weight as int8 and the bias as int32 hold them. `gain` may be one for each channel."""
-    calibrated = data_gain.constant is not None
+def _with_rounded_parameters(
+    g: Builder, layer: Node, data: Quantized, weight: Value, bias: list[Value], gain: Value
+) -> Value:
+    """The layer with an int8 weight and an int32 bias. `gain` may be one for each channel."""
+    calibrated = data.gain.constant is not None
     if bias and calibrated:  # weights give up precision so that the bias fits
-        room = FULL_SCALE[INT32] / 2 / g.Abs(bias[0]) / data_gain
+        room = FULL_SCALE[INT32] / 2 / g.Abs(bias[0]) / data.gain
         gain = g.Min(gain, room if gain.rank else g.ReduceMin(room, keepdims=0))
-    weight = from_levels(saturate(weight * along(gain, 0, weight.rank), INT8), gain)
-    if not bias:
-        return [weight]
-    gain = gain * data_gain
-    levels = bias[0] * gain
-    return [
-        weight,
-        from_levels(saturate(levels, INT32), gain) if calibrated else g.Round(levels) / gain,
-    ]
+    levels = saturate(weight * along(gain, 0, weight.rank), INT8)
+    both = gain * data.gain
+    offsets = [g.Round(each * both) for each in bias]
+    if layer.op == "FullyConnected":
+        result = dense_sums(g, layer, data.levels, levels) * (1 / both)
+        return result + offsets[0] / both if bias else result
+    offsets = [from_levels(x.astype(INT32), both) if calibrated else x / both for x in offsets]
+    inputs = [data.real, from_levels(levels, gain), *offsets]
+    return lower_as(g, layer.op, layer, inputs, no_bias=str(not bias))
 
 
-def _check_activations(g: Builder, layer: Node, tail: list[Node], *, rescaled: bool) -> None:
-    """Some kernels apply the activation to levels, which only suits those that ignore scale."""
+def _refuse_faults(g: Builder, layer: Node, kinds: list[str], *, rescaled: bool) -> None:
+    groups = parse_attribute(layer.attrs.get("num_group", "1"), int)
+    if rescaled and groups not in (1, parse_attribute(layer.attrs.get("num_filter", "1"), int)):
+        # Its weights are scaled by group, and its results by channel.
+        raise ConversionError("with several filters to a group, MXNet's own result is unreliable")
     if rescaled and (g.mxnet2 or layer.op == "FullyConnected"):
         return
-    harmless = {"relu", "leaky", "LeakyReLU", *_SUMS, *(["clip"] if rescaled else [])}
-    for step in tail:
-        if (kind := step.attrs.get("act_type", step.op)) not in harmless:
-            raise ConversionError(f"with {kind} fused in, MXNet's own result is unreliable")
+    # The other kernels apply the activation to levels, which suits only those that ignore scale.
+    for kind in {*kinds} - {"relu", *_LEAKY, *_SUMS, *(["clip"] if rescaled else [])}:
+        raise ConversionError(f"with {kind} fused in, MXNet's own result is unreliable")

@@ -16,7 +16,7 @@ def scaled(value: Value, factor: float) -> Value:
     return value if factor == 1 else value * factor
 
 
-@lowering("_npi_matmul")
+@lowering("_npi_matmul", outputs=["out"])
 def matmul(g: Builder, a: Value, b: Value) -> Value:
     a, b = promoted(a, b)
     return a @ b

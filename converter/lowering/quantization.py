@@ -6,7 +6,6 @@ Each travels with the range that it spans. The scales are those of MXNet's oneDN
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from symserve.converter.attributes import FLOAT32, DType
 from symserve.converter.builder import Builder
@@ -21,6 +20,9 @@ INT8, UINT8, INT32 = map(np.dtype, ("int8", "uint8", "int32"))
 #: The level for which the end of a range stands. Some operators leave out the half.
 FULL_SCALE: dict[DType, float] = {INT8: 127.5, UINT8: 255.5, INT32: 2.0**31}
 WITH_RANGE = ("output", "min_output", "max_output")
+#: Signed activations are written as uint8 around this zero. onnxruntime's fast kernels want that,
+#: and its own rewriting of int8 to it can break the graph.
+_SHIFT = 128
 
 
 class Quantized(NamedTuple):
@@ -46,6 +48,16 @@ class Quantized(NamedTuple):
     def real(self) -> Value:
         return from_levels(self.levels, self.gain)
 
+    def signed(self, low: Value, high: Value) -> "Quantized":
+        """If unsigned, brought to int8 in that range.
+
+        Not by `of`, because onnxruntime merges two quantizations that follow each other.
+        """
+        if self.levels.dtype == INT8:
+            return self
+        ratio = gain_for(magnitude(low, high), INT8) / self.gain
+        return Quantized(saturate(self.levels.astype(FLOAT32) * ratio, INT8), low, high)
+
 
 def magnitude(low: Value, high: Value) -> Value:
     return low.g.Max(low.g.Abs(low), low.g.Abs(high)).reshape()
@@ -57,9 +69,9 @@ def gain_for(reach: Value, dtype: DType) -> Value:
     return reach.g.Where(reach > 0, FULL_SCALE[dtype] / reach, FULL_SCALE[INT32])
 
 
-def saturate(levels: Value, dtype: DTypeLike) -> Value:
+def saturate(levels: Value, dtype: DType) -> Value:
     """Round, to even at a tie, into an integer type."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(dtype)
     highest = min(limits.max, 2**31 - 128)  # the last float32 that int32 holds
     return levels.g.Clip(levels.g.Round(levels), limits.min, highest).astype(dtype)
 
@@ -68,13 +80,27 @@ def to_levels(real: Value, gain: Value, dtype: DType) -> Value:
     if dtype == INT32 or gain.constant is None or real.constant is not None:
         # A range taken from the tensor puts its extreme on a tie, which dividing would move.
         return saturate(real * gain, dtype)
-    return real.g.QuantizeLinear(real, 1 / gain, np.zeros((), dtype))
+    shifted = real.g.QuantizeLinear(real, 1 / gain, np.uint8(_SHIFT if dtype == INT8 else 0))
+    if dtype == UINT8:
+        return shifted
+    levels = (shifted.astype(INT32) - _SHIFT).astype(INT8)
+    levels.onnx.meta["shifted"] = shifted  # for `as_unsigned`, which leaves the casts unused
+    return levels
+
+
+def as_unsigned(levels: Value) -> tuple[Value, int]:
+    """The levels of an activation as uint8, and the level that then stands for zero."""
+    if levels.dtype != INT8:
+        return levels, 0
+    known = levels.onnx.meta.get("shifted")
+    return (levels.astype(INT32) + _SHIFT).astype(UINT8) if known is None else known, _SHIFT
 
 
 def from_levels(levels: Value, gain: Value) -> Value:
     """Never folded: weights stay integers in the file, and engines can use integer kernels."""
     g = levels.g
-    inputs = [levels, 1 / gain, g.full(gain.shape, 0, levels.dtype)]
+    levels, zero = as_unsigned(levels) if levels.constant is None else (levels, 0)
+    inputs = [levels, 1 / gain, g.full(gain.shape, zero, levels.dtype)]
     return g.add_node("DequantizeLinear", inputs, {"axis": 0}, [Inferred(FLOAT32, levels.shape)])[0]
 
 

@@ -15,12 +15,14 @@ from symserve.converter.lowering.quantization import (
     WITH_RANGE,
     Quantized,
     accumulated,
+    as_unsigned,
     calibration,
     from_levels,
     saturate,
 )
 from symserve.converter.lowering.recurrent import Cell, Weights, rnn_outputs, stack_layers, unpack
 from symserve.converter.registry import lowering
+from symserve.converter.sizes import product
 from symserve.converter.symbol import Node
 from symserve.converter.translate import lower_node
 from symserve.converter.value import Value
@@ -65,6 +67,8 @@ def range_keeping(g: Builder, *inputs: Value, node: Node) -> Quantized:
     *tensors, low, high = inputs
     if node.attrs.get("act_type", "relu") != "relu":
         raise ConversionError("of all activations, only relu can be quantized")
+    if node.op.endswith("act") and tensors[0].dtype == UINT8:
+        raise ConversionError("for uint8, which it labels int8, MXNet's own result is unreliable")
     op = "_npx_reshape" if "newshape" in node.attrs else _RANGE_KEEPING[node.op.split("_")[-1]]
     return Quantized(lower_as(g, op, node, tensors), low, high)
 
@@ -92,31 +96,51 @@ def pooling(
     return Quantized(saturate(mean, levels.dtype), low, high)
 
 
+def dense_sums(g: Builder, node: Node, data: Value, weight: Value) -> Value:
+    """A dense layer on levels. As a float product, onnxruntime might quantize the data anew."""
+    data, zero = as_unsigned(data)
+    if parse_attribute(node.attrs.get("flatten", "True"), bool):
+        data = data.reshape(data.shape[0], product(data.shape[1:]))
+    units, _ = weight.expect([None, data.shape[-1]], "the weight").shape
+    sums = g.MatMulInteger(data, weight.transpose(1, 0), zero, shape=(*data.shape[:-1], units))
+    return sums.astype(FLOAT32)
+
+
 @lowering(*_names("conv", "fully_connected"), ignore="*", outputs=WITH_RANGE)
 def linear(g: Builder, *inputs: Value, node: Node) -> Quantized:
     count = len(inputs) // 3
     data, weight, *biases = with_ranges(inputs[:count], inputs[count:])
-    op = "Convolution" if node.op.endswith("conv") else "FullyConnected"
-    factors = [from_levels(each.levels, g.tensor(1.0)) for each in (data, weight)]
+    is_dense = node.op.endswith("connected")
     offsets = [bias.levels.astype(FLOAT32) for bias in biases]
-    if op == "Convolution" and data.levels.dtype == UINT8:
+    stated = data
+    if not is_dense and data.levels.dtype == UINT8:
         # MXNet's CPU kernel adds the bias unscaled, and states the range of signed data.
-        data = data._replace(levels=weight.levels)
+        stated = data._replace(levels=weight.levels)
     elif biases:
         rescale = data.gain * weight.gain * biases[0].magnitude / FULL_SCALE[INT8]
         offsets = [(offsets[0] * rescale).astype(INT32).astype(FLOAT32)]
-    return accumulated(lower_as(g, op, node, [*factors, *offsets]), data, weight)
+    if is_dense:
+        sums = reduce(g.Add, offsets, dense_sums(g, node, data.levels, weight.levels))
+    else:
+        factors = [from_levels(each.levels, g.tensor(1.0)) for each in (data, weight)]
+        sums = lower_as(g, "Convolution", node, [*factors, *offsets])
+    return accumulated(sums, stated, weight)
 
 
 @lowering(*_names("batch_norm", "batch_norm_relu"), ignore="*", outputs=WITH_RANGE)
 def batch_norm(
-    g: Builder, *inputs: Value, node: Node, min_calib_range: float, max_calib_range: float
+    g: Builder,
+    *inputs: Value,
+    node: Node,
+    min_calib_range: float,
+    max_calib_range: float,
+    eps: float = 1e-3,
 ) -> Quantized:
     levels, *statistics, low, high = inputs
-    data = Quantized(levels, low, high)
-    if levels.dtype == UINT8:
-        data = Quantized.of(data.real, INT8, low, high)
-    result = lower_as(g, "BatchNorm", node, [data.real, *statistics], fix_gamma="False")
+    data = Quantized(levels, low, high).signed(low, high)
+    # The kernel gets the statistics folded into gamma and beta, and adds eps to a variance of 1.
+    real = from_levels(data.levels, data.gain * math.sqrt(1 + eps))
+    result = lower_as(g, "BatchNorm", node, [real, *statistics], fix_gamma="False")
     result = g.Relu(result) if node.op.endswith("relu") else result
     return Quantized.of(result, INT8, min_calib_range, max_calib_range)
 
@@ -145,8 +169,7 @@ def add(
             raise ConversionError(
                 "for int8 plus uint8 with no calibration, MXNet's own result is unreliable"
             )
-        # The unsigned term is brought to the result's levels before the sum.
-        a, b = (x if x.levels.dtype == INT8 else Quantized.of(x.real, INT8, *known) for x in (a, b))
+        a, b = a.signed(*known), b.signed(*known)
     if known:
         return Quantized.of(a.real + b.real, INT8 if mixed else a.levels.dtype, *known)
     reach = a.magnitude + b.magnitude
@@ -164,12 +187,13 @@ def multiply(
     a, b = with_ranges(inputs[:2], inputs[2:])
     if enable_float_output:
         return a.real * b.real
-    product = a.levels.astype(FLOAT32) * b.levels.astype(FLOAT32)
+    products = a.levels.astype(FLOAT32) * b.levels.astype(FLOAT32)
     if not (known := calibration(g, min_calib_range, max_calib_range)):
-        return accumulated(product, a, b)
+        return accumulated(products, a, b)
     result = Quantized(a.levels, *known)
-    levels = g.Clip(product * (result.gain / a.gain / b.gain), -128, 127)
-    return result._replace(levels=levels.astype(INT8))  # this kernel truncates
+    levels = products * (result.gain / a.gain / b.gain)
+    # This kernel truncates, and wraps around where the others saturate.
+    return result._replace(levels=levels.astype(INT32).astype(INT8))
 
 
 def _lstm_outputs(node: Node) -> list[str]:
@@ -179,7 +203,7 @@ def _lstm_outputs(node: Node) -> list[str]:
 @lowering(
     "_contrib_quantized_rnn",
     "_npx_contrib_quantized_rnn",
-    ignore={"p", "lstm_state_clip_nan"},
+    ignore={"p", "lstm_state_clip_nan", "quantized"},
     outputs=_lstm_outputs,
 )
 def lstm(

@@ -17,7 +17,7 @@ def linalg_names(name: str) -> tuple[str, str]:
 
 
 def square(matrices: Value) -> Value:
-    side = matrices.g.axes.equate(*matrices.shape[-2:], f"the sides of {matrices}")
+    side = matrices.g.axes.equate(matrices.shape[-2], matrices.shape[-1], "the sides of a matrix")
     return matrices.expect([*matrices.shape[:-2], side, side], "the matrix")
 
 

@@ -40,6 +40,8 @@ class Draw:
         self.inputs: dict[str, np.ndarray] = {}
         self.weights: dict[str, np.ndarray] = {}
         self.nodes = 0
+        #: For a graph that MXNet runs only on a GPU: the same result from other operators.
+        self.stand_in: Symbol | None = None
 
     def __call__(self, *inputs: Symbol, **attrs: Any) -> Symbol:
         return self.op(self.name, *inputs, **attrs)
@@ -116,8 +118,11 @@ class Draw:
         return self.feed(self.values(self.shape() if shape is None else shape, lo, hi))
 
     def w(self, shape: Shape, lo: float = -1, hi: float = 1, dtype: str | None = None) -> Symbol:
-        name = f"param{len(self.weights)}"
-        self.weights[name] = self.values(shape, lo, hi).astype(dtype or self.dtype)
+        return self.stored(self.values(shape, lo, hi), dtype)
+
+    def stored(self, value: Any, dtype: str | None = None, suffix: str = "") -> Symbol:
+        name = f"param{len(self.weights)}{suffix}"
+        self.weights[name] = np.array(value).astype(dtype or self.dtype)
         return mx.sym.var(name)
 
     def among(

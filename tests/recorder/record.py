@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import json
 import multiprocessing
 import os
 import pickle
@@ -14,9 +12,8 @@ import sys
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import mxnet as mx
 import numpy as np
@@ -27,28 +24,7 @@ from tests.recorder.draw import (
     Builder,
     Draw,
 )
-
-
-@dataclass
-class Recording:
-    files: dict[str, bytes]
-    inputs: dict[str, np.ndarray]
-    outputs: list[np.ndarray]
-    names: list[str]
-
-    def tolerance(self) -> tuple[float, float]:
-        if all(array.dtype.kind != "f" for array in self.outputs):
-            return 0, 0
-        half = any(array.dtype == np.float16 for array in (*self.inputs.values(), *self.outputs))
-        return (1e-2, 1e-2) if half else (1e-4, 2e-5)
-
-    def agrees(self, other: Result) -> bool:
-        rtol, atol = self.tolerance()
-        return isinstance(other, Recording) and all(
-            a.shape == b.shape and a.dtype == b.dtype and np.allclose(a, b, rtol, atol)
-            for a, b in zip(self.outputs, other.outputs, strict=False)
-        )
-
+from tests.recorder.recording import Recording, write_case
 
 Result = Recording | str  # a string says why there is no recording
 
@@ -89,10 +65,11 @@ def run(g: Draw, build: Builder, forward: bool = True) -> Recording:
             symbol.list_inputs(),
             symbol.list_auxiliary_states(),
         )
+        runnable = symbol if g.stand_in is None else g.stand_in
         arrays = {
             n: mx.nd.array(a, dtype=a.dtype)
             for n, a in {**g.inputs, **g.weights}.items()
-            if n in used
+            if n in used or n in runnable.list_inputs()
         }
         if weights := {
             f"{'aux' if n in aux else 'arg'}:{n}": arrays[n] for n in g.weights if n in used
@@ -108,7 +85,7 @@ def run(g: Draw, build: Builder, forward: bool = True) -> Recording:
                 )
             )
             arrays.update({n: mx.nd.zeros(shapes[n], dtype=g.dtype) for n in labels})
-        outputs = [output.asnumpy() for output in infer(symbol, arrays)] if forward else []
+        outputs = [output.asnumpy() for output in infer(runnable, arrays)] if forward else []
     return Recording(
         files, {n: a for n, a in g.inputs.items() if n in used}, outputs, symbol.list_outputs()
     )
@@ -171,7 +148,7 @@ def judge(native: Result, mkldnn: Result, repeat: Result) -> tuple[Recording | N
     """The recording to keep, if any, and a remark. `repeat` is a second run on a working kernel."""
     case = native if isinstance(native, Recording) else mkldnn
     if isinstance(case, str):
-        return None, f"fails: {native}"
+        return None, "fails: " + " | ".join(dict.fromkeys((case, str(native))))
     if any(array.size == 0 or np.isnan(array).any() for array in case.outputs):
         return None, "empty or NaN output"
     if not case.agrees(repeat):
@@ -179,30 +156,6 @@ def judge(native: Result, mkldnn: Result, repeat: Result) -> tuple[Recording | N
     if isinstance(native, str) or isinstance(mkldnn, str):
         return case, f"runs only {'without' if case is native else 'with'} MKL-DNN"
     return (case, "") if case.agrees(mkldnn) else (None, "native and MKL-DNN kernels disagree")
-
-
-def write_case(archive: zipfile.ZipFile, name: str, case: Recording) -> None:
-    rtol, atol = case.tolerance()
-    inputs = {n: {"shape": a.shape, "dtype": a.dtype.name} for n, a in case.inputs.items()}
-    description = {
-        "op": CASES[name][0],
-        "inputs": inputs,
-        "outputs": case.names,
-        "rtol": rtol,
-        "atol": atol,
-        "compare": "allclose",
-    }
-    tensors = io.BytesIO()
-    named: dict[str, Any] = {f"in:{n}": a for n, a in case.inputs.items()} | {
-        f"out:{i}": a for i, a in enumerate(case.outputs)
-    }
-    np.savez(tensors, **named)
-    for file, data in {
-        **case.files,
-        "case.json": json.dumps(description).encode(),
-        "io.npz": tensors.getvalue(),
-    }.items():
-        archive.writestr(zipfile.ZipInfo(f"{name}/{file}"), data, zipfile.ZIP_DEFLATED)
 
 
 def record_family(family: str, names: list[str], seed: int, out: Path) -> None:
@@ -228,6 +181,6 @@ def record_family(family: str, names: list[str], seed: int, out: Path) -> None:
         for name in names:
             case, remark = judge(native[name], mkldnn[name], repeat[name])
             if case:
-                write_case(archive, name, case)
+                write_case(archive, name, CASES[name][0], case)
             if remark:
                 print(name, "kept" if case else "dropped", remark, sep="\t")

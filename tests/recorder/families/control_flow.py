@@ -72,3 +72,46 @@ def cond(g: Draw) -> Symbol:
             lambda: [g.op("relu", x) - weight, x * 3][:count],
         )
     )
+
+
+@cases("_foreach", 1)
+def over_a_vector(g: Draw) -> Symbol:
+    output, (total,) = mx.sym.contrib.foreach(
+        lambda item, sums: (item * 2, [sums[0] + item]), g.x((g.n(),)), [g.x((1,))]
+    )
+    return mx.sym.Group([output, total])
+
+
+@cases("_foreach", 1)
+def start_state_of_deferred_size(g: Draw) -> Symbol:
+    shape = g.ns(3)
+    start = mx.sym.zeros((0, shape[2]))
+    return mx.sym.contrib.foreach(lambda x, s: (x + s, (x + s).tanh()), g.x(shape), start)[0]
+
+
+@cases("_foreach", 1)
+def nested(g: Draw) -> Symbol:
+    shape = g.ns(3)
+    weight = g.w(shape[2:])
+
+    def inner(item: Symbol, state: Symbol) -> tuple[Symbol, Symbol]:
+        return item * state, (state + weight).tanh()
+
+    def outer(items: Symbol, state: Symbol) -> tuple[Symbol, Symbol]:
+        return mx.sym.contrib.foreach(inner, items, state, name="inner")
+
+    return mx.sym.Group(mx.sym.contrib.foreach(outer, g.x(shape), g.x(shape[2:])))
+
+
+@cases("_while_loop", 2)
+def growing_state(g: Draw) -> Symbol:
+    """A decoder that appends to its state, for some turns or for none."""
+    batch, stop = g.n(), g.feed([g.cycle(g.n(), 0)])
+
+    def append(i: Symbol, tokens: Symbol) -> tuple[list[Symbol], list[Symbol]]:
+        return [], [i + 1, mx.sym.concat(tokens, tokens.sum(axis=1, keepdims=True).tanh(), dim=1)]
+
+    _, states = mx.sym.contrib.while_loop(
+        lambda i, _: i < stop, append, [g.feed([0]), g.x((batch, 2))], max_iterations=5
+    )
+    return mx.sym.Group(states)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mxnet as mx
+import numpy as np
 from mxnet.symbol import Symbol
 
 from tests.recorder.draw import (
@@ -55,6 +56,84 @@ def einsum(g: Draw) -> Symbol:
         num_args=len(terms),
         optimize=0,
     )
+
+
+@cases("_npi_einsum", 7, "f64 i32")
+def einsum_with_broadcasting(g: Draw) -> Symbol:
+    i, j, k = g.ns(3)
+    formula, *shapes = g.cycle(
+        ("...ij,...jk->...ik", (2, 3, i, j), (3, j, k)),
+        ("...j, ...j", (i, 1, j), (k, j)),
+        ("ij,ij->i", (i, j), (i, 1)),
+        ("kj,jB", (k, j), (j, i)),
+        ("ij,jk,ki", (i, j), (j, k), (k, i)),
+        ("i...i", (i, j, i)),
+        (",ij->ji", (), (i, j)),
+    )
+    return g(*map(g.x, shapes), subscripts=formula, num_args=len(shapes), optimize=0)
+
+
+@cases("_linalg_potrf _linalg_potri _linalg_trmm _linalg_trsm", 4, "f64")
+def one_triangle_is_read(g: Draw) -> Symbol:
+    size, batch = g.n(), g.cycle((), (2, 3), every=2)
+    matrices = g.feed(g.values((*batch, size, size), -0.5, 0.5) + 3 * np.eye(size))
+    if "pot" in g.name:
+        return g(matrices, lower=g.cycle(True, False))
+    other = g.x((*batch, size, size))
+    return g(matrices, other, lower=g.cycle(True, False), rightside=g.flag(), transpose=g.flag())
+
+
+@cases("_linalg_gelqf", 3, "f64")
+def lq_with_signs(g: Draw) -> Symbol:
+    rows = g.n()
+    return g(g.x((*g.cycle((), (2,), (2, 2)), rows, rows + g.n(0, 2))))
+
+
+@cases("_npi_tensorsolve", 2)
+def tensorsolve(g: Draw) -> Symbol:
+    a = (g.values((6, 6), -0.5, 0.5) + 3 * np.eye(6)).reshape(2, 3, 6)
+    if g.k % 2:
+        return g(g.feed(a.transpose(2, 0, 1)), g.x((2, 3)), a_axes=(0,))
+    return g(g.feed(a.reshape(6, 2, 3)), g.x((6,)))
+
+
+@cases("CTCLoss", 8)
+def ctc_loss(g: Draw) -> Symbol:
+    """Labels are padded, repeat letters, and may be empty or too long for their data."""
+    blank, padding = g.cycle(("first", 0), ("last", -1))
+    by_data, by_label = g.cycle(False, True, every=2), g.cycle(False, True, every=4)
+    lengths = np.array([3, 0, g.n(1, 2), 3])
+    labels = np.where(np.arange(3) < lengths[:, None], g.rng.integers(1, 3, (4, 3)), padding)
+    return g(
+        g.x((6, 4, 4)),
+        g.feed(labels, g.pick("float32", "int32") if not by_label else None),
+        g.feed([6, g.n(), g.n(3, 5), 3]) if by_data else OMIT,
+        g.feed(lengths) if by_label else OMIT,
+        use_data_lengths=by_data,
+        use_label_lengths=by_label,
+        blank_label=blank,
+    )
+
+
+@cases("_contrib_fft _contrib_ifft", 3)
+def fourier(g: Draw) -> Symbol:
+    """These run only on a GPU. They stand for products with the Fourier matrix."""
+    length = g.cycle(8, 6, 5)
+    matrix = np.fft.fft(np.eye(length)).view("float64")
+    matrix = matrix.T if g.name.endswith("ifft") else matrix
+    x = g.x((*g.ns(g.cycle(1, 3)), len(matrix)), -1, 1)
+    g.stand_in = g.op("dot", x, g.stored(matrix))
+    return g(x, compute_size=g.maybe(2))
+
+
+@cases("_contrib_count_sketch", 2)
+def count_sketch(g: Draw) -> Symbol:
+    """This runs only on a GPU. It stands for a product with a signed one-hot matrix."""
+    width, size = g.n(5, 8), g.n()
+    buckets, signs = g.rng.integers(0, size, width), g.rng.choice([-1, 1], width)
+    x = g.x((*g.ns(g.cycle(1, 3)), width))
+    g.stand_in = g.op("dot", x, g.stored(np.eye(size)[buckets] * signs[:, None]))
+    return g(x, g.stored([buckets]), g.stored([signs]), out_dim=size)
 
 
 def unsigned(g: Draw, outputs: Symbol) -> Symbol:
@@ -141,6 +220,26 @@ table("_npi_pinv_scalar_rcond", 1, lambda g: g(g.square()))
 table("_npi_pinv", 1, lambda g: g(g.square(), g.feed([1e-6, 1e-6])))
 table("_npi_tensorinv", 1, lambda g: g(g.square(batch=()), ind=1))
 table("_npi_tensorsolve", 1, lambda g: g(g.square(size=(n := g.n()), batch=()), g.x((n,))))
+table(
+    "_npi_tensorinv",
+    1,
+    lambda g: g(g.feed((g.values((6, 6), 0, 1) + 3 * np.eye(6)).reshape(2, 3, 6))),
+)
+table("_npi_solve", 1, lambda g: g(g.square(size=(n := g.n()), batch=(2,)), g.x((2, n))), "f64")
+table("_npi_det _npi_slogdet _npi_inv", 2, lambda g: g(g.square()), "f64")
+table("_linalg_det _linalg_slogdet", 1, lambda g: g(g.feed([[[0, 1], [0, 2]], [[0, 1], [3, 2]]])))
+table(
+    "_linalg_gemm",
+    1,
+    lambda g: g(g.x((3, 2, 2, 4)), g.x((5, 2, 2, 4)), g.x((3, 2, 2, 5)), axis=0, transpose_b=True),
+)
+table("_np_dot", 3, lambda g: g(*map(g.x, g.cycle(((), (2, 3)), ((3,), (3,)), ((3,), (2, 3, 4))))))
+table(
+    "_npi_matmul",
+    3,
+    lambda g: g(*map(g.x, g.cycle(((3,), (3,)), ((3,), (2, 3, 4)), ((2, 1, 4, 3), (5, 3, 2))))),
+)
+table("_npi_tensordot_int_axes", 2, lambda g: g(g.x(s := g.ns(2)), g.x(s), axes=g.cycle(0, 2)))
 table(
     "exponential poisson",
     2,

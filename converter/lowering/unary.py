@@ -73,6 +73,8 @@ _EXTENSIONS = {
 }
 _ALIASES = {
     "abs": ["_npi_absolute"],
+    "degrees": ["_npi_rad2deg"],
+    "radians": ["_npi_deg2rad"],
     **{
         name: [f"{prefix}{name}_ste" for prefix in ("_contrib_", "_sparse__contrib_", "_npx_")]
         for name in ("round", "sign")

@@ -1,4 +1,4 @@
-"""Checkpoint files -> Symbol graph -> ONNX -> passes."""
+"""Checkpoint files -> Symbol graph -> ONNX -> passes -> lower precision."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,13 +12,19 @@ from numpy.typing import DTypeLike
 
 import symserve
 import symserve.converter.lowering
+from symserve.converter import passes
 from symserve.converter.checkpoint import read_checkpoint
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.kernels import IR_VERSION
-from symserve.converter.passes import optimize
-from symserve.converter.plan import Options, Plan
-from symserve.errors import ConversionError
+from symserve.converter.layers import following_layers
+from symserve.converter.onnx_source import StatedShapes, import_onnx
+from symserve.converter.options import Options, Precision
+from symserve.converter.passes import Layout
+from symserve.converter.plan import Plan
+from symserve.errors import ConversionError, SymserveError
 from symserve.metadata import Metadata
+
+Progress = Callable[[str], None]
 
 
 def convert(
@@ -29,54 +35,66 @@ def convert(
     outputs: Sequence[str] | None = None,
     *,
     static: bool = False,
+    optimize: bool = True,
+    layout: Layout = "auto",
+    precision: Precision = "float32",
+    calibration: str | PathLike[str] | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
+    max_error: float | None = None,
 ) -> onnx.ModelProto:
-    """Convert an MXNet model to standard ONNX, or raise `ConversionError`.
+    """Convert an MXNet model to standard ONNX, or optimize an ONNX file. Raises `ConversionError`.
 
-    path: a symbol file, a checkpoint prefix, a folder, or a .mar, .model or .tar.gz archive.
+    path: a symbol file, a checkpoint prefix, a folder, a .mar, .model or .tar.gz, or an .onnx.
     params: the weights, if not the newest epoch beside the symbol file.
     shapes: by input, such as `("N", 3, 224, 224)`. A name is a free axis. Inferred if omitted.
     dtypes: by input; float32 if omitted.
     outputs: the layers to return, in place of the graph's own outputs.
     static: keep a leading size of 1, which otherwise becomes a free batch axis.
+    optimize: whether to run the passes.
+    layout: "NHWC" for channels-last inputs and outputs; "off" leaves transposes where they are.
+    precision: "float16", or "int8", which needs `calibration`.
+    calibration: sample inputs, as .npz, .npy or a folder of images.
+    mean, std: by channel; such an image reaches the model as (RGB from 0 to 255 - mean) / std.
+    max_error: the relative error that a lower precision may cause.
     """
-    layers = [outputs] if isinstance(outputs, str) else outputs or ()
-    options = Options(shapes or {}, dtypes or {}, layers, static)
-    return ir.to_proto(build(Path(path), None if params is None else Path(params), options).model)
+    options = Options(
+        None if params is None else Path(params),
+        shapes or {},
+        dtypes or {},
+        [outputs] if isinstance(outputs, str) else outputs or (),
+        static,
+        optimize,
+        layout,
+        precision,
+        None if calibration is None else Path(calibration),
+        tuple(mean),
+        tuple(std),
+        max_error,
+    )
+    return ir.to_proto(build(Path(path), options).model)
 
 
 class Conversion(NamedTuple):
     model: ir.Model
-    #: The choices that were made for the user.
+    #: The choices that were made for the user, and what the passes did.
     notes: list[str]
 
 
-def build(
-    path: Path,
-    params: Path | None,
-    options: Options,
-    progress: Callable[[str], None] = lambda _: None,
-) -> Conversion:
+def build(path: Path, options: Options, progress: Progress = lambda _: None) -> Conversion:
     with errors_naming(path):
         progress("reading")
-        plan = Plan(read_checkpoint(path, params), options)
-        progress(f"lowering {len(plan.nodes):,} nodes")
-        conversion = Conversion(_model_of(plan), plan.notes())
-        del plan  # lets the passes free each weight that they replace
-        progress("optimizing")
-        optimize(conversion.model)
-    return conversion
-
-
-def _model_of(plan: Plan) -> ir.Model:
-    lowered = plan.lower()
-    metadata = Metadata(example_shapes=lowered.example_shapes, labels=plan.checkpoint.labels)
-    return ir.Model(
-        lowered.graph,
-        ir_version=IR_VERSION,
-        producer_name="symserve",
-        producer_version=symserve.__version__,
-        metadata_props=metadata.properties(),
-    )
+        if path.suffix.lower() != ".onnx":
+            return _improve(_from_mxnet(path, options, progress), options, progress)
+        if options.params or options.shapes or options.dtypes or options.outputs or options.static:
+            raise ConversionError(
+                "--params, --shape, --dtype, --output and --static are for MXNet models"
+            )
+        model = import_onnx(path)
+        stated = StatedShapes(model)
+        conversion = _improve(Conversion(model, stated.work_out()), options, progress)
+        stated.restore(conversion.model)
+        return conversion
 
 
 @contextmanager
@@ -84,7 +102,38 @@ def errors_naming(path: Path) -> Iterator[None]:
     """Start every refusal with the model that it is about."""
     try:
         yield
-    except ConversionError as error:
+    except SymserveError as error:
         raise ConversionError(f"{path}: {str(error).removeprefix(f'{path.name}: ')}") from error
     except OSError as error:
         raise ConversionError(f"{error.filename or path}: {error.strerror}") from error
+
+
+def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
+    plan = Plan(read_checkpoint(path, options.params), options)
+    progress(f"lowering {len(plan.nodes):,} nodes")
+    lowered = plan.lower()
+    metadata = Metadata(
+        example_shapes=lowered.example_shapes, labels=plan.checkpoint.labels, layers=lowered.places
+    )
+    model = ir.Model(
+        lowered.graph,
+        ir_version=IR_VERSION,
+        producer_name="symserve",
+        producer_version=symserve.__version__,
+        metadata_props=metadata.properties(),
+    )
+    return Conversion(model, plan.notes())
+
+
+def _improve(conversion: Conversion, options: Options, progress: Progress) -> Conversion:
+    model, notes = conversion
+    progress("optimizing")
+    with following_layers(model):
+        chosen = passes.PIPELINE if options.optimize else (passes.DEAD_NODES,)
+        notes += passes.optimize(model, options.layout, chosen)
+    if options.precision == "float32":
+        return conversion
+    from symserve.converter.precision import lower_precision
+
+    model, report = lower_precision(model, options, progress)
+    return Conversion(model, notes + report)

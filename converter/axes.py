@@ -11,8 +11,8 @@ from enum import IntEnum
 from symserve.converter.sizes import Dim, Size, at_least, axes_of, maximum, product, substitute
 from symserve.errors import ConversionError
 
-#: Sizes to try for a free axis, the usual ones first.
-EXAMPLE_SIZES = (224, 112, 128, 64, 32, 28, 256, 299, 512, *range(1, 1025))
+#: Sizes to try for a free axis, the usual ones first, and of those the cheapest to run.
+EXAMPLE_SIZES = (32, 28, 64, 112, 128, 224, 256, 299, 512, *range(1, 1025))
 
 
 class Origin(IntEnum):
@@ -94,10 +94,12 @@ class Axes:
         """Whether the input shapes determine this size, as opposed to the input values."""
         return all(self.origins.get(name, 0) > Origin.DEFERRED for name in axes_of([dim]))
 
-    def example(self, batch_axes: Iterable[str], hints: Mapping[str, int]) -> dict[str, int] | None:
-        """A size for every free input axis that meets all demands, if one is easily found."""
+    def example(
+        self, batch_axes: Iterable[str], hints: Mapping[str, int], filled: Iterable[Dim] = ()
+    ) -> dict[str, int] | None:
+        """A size for each free input axis that meets all demands with no size in `filled` empty."""
         demands = [size for size in self.assumed if self.on_inputs(size)]
-        derived = [size for size in map(self.resolve, self.solved.values()) if self.on_inputs(size)]
+        derived = list(filter(self.on_inputs, {*map(self.resolve, self.solved.values()), *filled}))
         for sizes in self._candidates(set(batch_axes), hints):
             try:
                 if all(substitute(demand, sizes) == 0 for demand in demands) and all(

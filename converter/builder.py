@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,49 +20,10 @@ from symserve.converter.kernels import Call, Inferred
 from symserve.converter.sizes import Dim, Factor, Shape, Size, total
 from symserve.converter.value import Operand, Value
 from symserve.errors import ConversionError
+from symserve.ops.standard import BROADCASTING
 
 #: A constant up to this many elements is shared by content and shown to shape inference.
 _SMALL = 64
-#: Folding may make the file larger by this many elements a node, and no more.
-_FOLDING_GROWTH = 1 << 16
-
-_BROADCASTING = frozenset(
-    [
-        "Add",
-        "And",
-        "BitShift",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Div",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Mean",
-        "Min",
-        "Mod",
-        "Mul",
-        "Or",
-        "Pow",
-        "Sub",
-        "Sum",
-        "Where",
-        "Xor",
-    ]
-)
-_RANDOM = frozenset(
-    [
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    ]
-)
 #: The types to compute in when there is no kernel for a tensor's own, by NumPy's kind, best first.
 _STAND_INS = {
     "b": ("uint8", "int32", "int64", "float32"),
@@ -120,7 +80,7 @@ class Builder:
         inputs = self._as_inputs(op, operands)
         settings = tuple((k, _frozen(v)) for k, v in attributes.items() if v is not None)
         call = Call(op, settings, tuple(None if v is None else v.dtype for v in inputs), outputs)
-        if op in _BROADCASTING and not (shapes and shapes[0] is not None):
+        if op in BROADCASTING and not (shapes and shapes[0] is not None):
             shapes = [self.broadcast_shape(*(v.shape for v in inputs if v is not None))]
         if swap := _stand_in(call):
             return self._add_in_other_type(call, inputs, shapes, *swap)
@@ -129,7 +89,7 @@ class Builder:
     # Tensors that lowerings often need.
 
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-        array = np.asarray(contents, dtype, order="C")
+        array = np.asarray(contents, dtype)
         if array.size > _SMALL:
             return self._new_constant(array)
         key = (array.dtype, array.shape, array.tobytes())
@@ -258,10 +218,11 @@ class Builder:
             result if shape is None else Inferred(result.dtype, tuple(shape))
             for result, shape in zip_longest(results, shapes or ())
         ]
-        if call.op not in _RANDOM and _worth_folding(inputs, results):
-            arrays = kernels.evaluate(call, [None if v is None else v.constant for v in inputs])
-            if arrays is not None:
-                return [self.constant(array) for array in arrays]
+        if all(value is None or value.constant is not None for value in inputs):
+            arrays = [None if value is None else value.constant for value in inputs]
+            folded = kernels.fold(call, arrays, [result.shape for result in results])
+            if folded is not None:
+                return [self.constant(array) for array in folded]
         return self.add_node(call.op, inputs, dict(call.attributes), results)
 
     def _add_in_other_type(
@@ -343,15 +304,6 @@ def _spread(variables: list[str], count: int) -> list[str]:
 def _small_contents(value: Value) -> bytes | None:
     small = value.constant is not None and value.constant.size <= _SMALL and value.rank <= 1
     return value.constant.tobytes() if small and value.constant is not None else None
-
-
-def _worth_folding(inputs: Sequence[Value | None], results: Sequence[Inferred]) -> bool:
-    arrays = [value.constant for value in inputs if value is not None]
-    dims = [dim for result in results for dim in result.shape or ()]
-    if any(array is None for array in arrays) or any(isinstance(dim, Size) for dim in dims):
-        return False
-    made = sum(math.prod(d for d in r.shape or () if isinstance(d, int)) for r in results)
-    return made <= _FOLDING_GROWTH + sum(array.size for array in arrays if array is not None)
 
 
 def _stand_in(call: Call) -> tuple[str, Call] | None:

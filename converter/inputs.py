@@ -180,9 +180,7 @@ def _name_axes(
     for variable, shape in zip(variables, shapes, strict=True):
         letters = _AXIS_LETTERS.get(len(shape), "D" * len(shape))
         hints = () if variable.name in given else _stored_shape(variable)
-        origin = (
-            getattr(Origin, "OPEN", Origin.GUESSED) if variable.name in given else Origin.GUESSED
-        )
+        origin = Origin.OPEN if variable.name in given else Origin.GUESSED
         dims: list[int | FreeAxis] = []
         for axis, dim in enumerate(shape):
             if dim is None:

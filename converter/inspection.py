@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
-from onnx_ir.passes.common import ShapeInferencePass
 
 from symserve.converter import errors_naming
 from symserve.converter.checkpoint import read_checkpoint
+from symserve.converter.onnx_source import infer_shapes, load_onnx
+from symserve.converter.options import Options
 from symserve.converter.outputs import edge_name
-from symserve.converter.plan import Options, Plan
+from symserve.converter.plan import Plan
 from symserve.converter.registry import needed_inputs, output_names
 from symserve.converter.symbol import Edge, Node
 from symserve.converter.translate import obstacles
@@ -48,9 +46,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
 
-def inspect_checkpoint(path: Path, params: Path | None, options: Options) -> Report:
+def inspect_checkpoint(path: Path, options: Options) -> Report:
     with errors_naming(path):
-        plan = Plan(read_checkpoint(path, params), options)
+        plan = Plan(read_checkpoint(path, options.params), options)
     heads, nodes, inputs, found, notes = (
         plan.heads,
         plan.nodes,
@@ -103,19 +101,8 @@ def _before_obstacles(plan: Plan) -> list[Edge]:
 
 def inspect_onnx(path: Path) -> Report:
     with errors_naming(path):
-        try:
-            model = ir.load(path, format="protobuf")
-        except (
-            DecodeError,
-            ValueError,
-            onnx.checker.ValidationError,
-            ir.serde.SerdeError,
-        ) as error:
-            raise ConversionError(f"not an ONNX model: {error}") from None
-        if not model.graph.outputs:
-            raise ConversionError("not an ONNX model: it has no outputs")
-    with suppress(ir.passes.PassError):
-        ShapeInferencePass(check_type=False, strict_mode=False)(model)
+        model = load_onnx(path)
+    infer_shapes(model)
 
     def tensor(value: ir.Value) -> Tensor:
         dtype = None if value.dtype is None else value.dtype.name.lower()

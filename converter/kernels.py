@@ -1,5 +1,6 @@
 """Ask ONNX and onnxruntime about a single node: its result's type, its kernel and its value."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -14,9 +15,12 @@ from symserve.converter.params import Array
 from symserve.converter.sizes import Dim, Shape, Size
 from symserve.errors import ConversionError
 from symserve.ops.engine import ENGINE_ERRORS, engine_message, session_options
+from symserve.ops.standard import RANDOM
 
 OPSET = 21
 IR_VERSION = 10
+#: Folding may make the file larger by this many elements a node, and no more.
+_FOLDING_GROWTH = 1 << 16
 _OPSETS = [helper.make_opsetid("", OPSET)]
 
 
@@ -110,8 +114,22 @@ def kernel(call: Call) -> onnxruntime.InferenceSession | None:
         return None
 
 
+def fold(
+    call: Call, arrays: Sequence[Array | None], shapes: Sequence[Sequence[object] | None]
+) -> list[Array] | None:
+    """The results of a node with constant inputs, if they are worth storing in its place."""
+    if call.op in RANDOM or any(isinstance(dim, Size | str) for s in shapes for dim in s or ()):
+        return None
+    made = sum(math.prod(dim for dim in shape or () if isinstance(dim, int)) for shape in shapes)
+    if made > _FOLDING_GROWTH + sum(array.size for array in arrays if array is not None):
+        return None
+    if call.op == "Transpose" and arrays[0] is not None:  # a view: the weights are not copied
+        return [arrays[0].transpose(dict(call.attributes).get("perm"))]
+    return evaluate(call, arrays)
+
+
 def evaluate(call: Call, arrays: Sequence[Array | None]) -> list[Array] | None:
-    """Fold a node with the kernel that would run it, so that folding cannot change a result."""
+    """Run a node with the kernel that would run it, so that folding cannot change a result."""
     if (session := kernel(call)) is None:
         return None
     try:

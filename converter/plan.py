@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
-from numpy.typing import DTypeLike
 
 from symserve.converter.attributes import FLOAT32, DType
 from symserve.converter.axes import Axes, NeedsShapeError, Origin
@@ -13,30 +13,21 @@ from symserve.converter.checkpoint import Checkpoint
 from symserve.converter.inputs import (
     FreeAxis,
     Input,
-    ShapeSpec,
     candidate_inputs,
     missing_weights,
     shape_flags,
 )
+from symserve.converter.options import Options
 from symserve.converter.outputs import edge_name, find_layers, inference_heads
 from symserve.converter.params import DTYPES
-from symserve.converter.registry import needed_inputs
-from symserve.converter.sizes import Shape, axes_of, substitute
+from symserve.converter.registry import needed_inputs, output_names
+from symserve.converter.sizes import Shape, Size, axes_of, substitute
 from symserve.converter.symbol import Edge, Node, ancestors
 from symserve.converter.translate import lower_nodes, obstacles, result_of
 from symserve.converter.value import Value
 from symserve.converter.weights import MixedTypesError
 from symserve.errors import ConversionError
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user says about a model. See `symserve.convert`."""
-
-    shapes: Mapping[str, ShapeSpec]
-    dtypes: Mapping[str, DTypeLike]
-    outputs: Sequence[str] = ()
-    static: bool = False
+from symserve.metadata import Place
 
 
 @dataclass
@@ -45,6 +36,7 @@ class Lowered:
     example_shapes: dict[str, tuple[int, ...]]
     #: The types and shapes of each node's outputs.
     layers: dict[Node, list[tuple[DType, Shape]]]
+    places: dict[str, Place | None]
 
 
 class Plan:
@@ -114,7 +106,9 @@ class Plan:
             if not _is_caused_by(error, MixedTypesError):
                 raise
         # MXNet would refuse these types. What the user wants is bytes in, and floats within.
-        return self._lower_until_settled([replace(i, cast=True) for i in inputs], axes)
+        return self._lower_until_settled(
+            [replace(i, cast=np.can_cast(i.dtype, FLOAT32)) for i in inputs], axes
+        )
 
     def _lower_until_settled(self, inputs: Sequence[Input], axes: Axes) -> Lowered:
         while True:
@@ -155,7 +149,15 @@ class Plan:
         for node, made in layers.items():
             if any(axes.is_deferred(name) for _, shape in made for name in axes_of(shape)):
                 raise NeedsShapeError(f"{node.op} {node.name!r}: nothing determines its size of 0")
-        return Lowered(g.graph, _example_shapes(inputs, shapes, axes), layers)
+        sizes = {d for made in layers.values() for _, s in made for d in s if isinstance(d, Size)}
+        places: dict[str, Place | None] = {}
+        for node in self.nodes:
+            for name, value in zip(output_names(node), results[node], strict=False):
+                if not node.is_variable:  # of repeated names, the first keeps its name
+                    places.setdefault(
+                        name, None if value.constant is not None else Place(value.onnx.name or "")
+                    )
+        return Lowered(g.graph, _example_shapes(inputs, shapes, axes, sizes), layers, places)
 
 
 def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
@@ -169,11 +171,11 @@ def _declare(g: Builder, each: Input) -> Value:
 
 
 def _example_shapes(
-    inputs: Sequence[Input], shapes: Mapping[str, Shape], axes: Axes
+    inputs: Sequence[Input], shapes: Mapping[str, Shape], axes: Axes, inner: Collection[Size]
 ) -> dict[str, tuple[int, ...]]:
     free = [dim for each in inputs for dim in each.shape if isinstance(dim, FreeAxis)]
     batch = axes_of(shape[0] for shape in shapes.values() if shape)
-    sizes = axes.example(batch, {dim.name: dim.hint for dim in free if dim.hint})
+    sizes = axes.example(batch, {dim.name: dim.hint for dim in free if dim.hint}, inner)
     if sizes is None:
         if any(dim.origin is Origin.GUESSED for dim in free):
             raise NeedsShapeError("no usual size of the inputs suits the weights")

@@ -7,7 +7,7 @@ from symserve.errors import ConversionError
 
 
 class MixedTypesError(ConversionError):
-    """The data's type cannot hold the weights. The inputs are then cast to float32 on entry."""
+    """The data's type cannot hold the weights. Narrow inputs then become float32 on entry."""
 
 
 def weight_for(data: Value, weight: Value) -> Value:

@@ -10,11 +10,18 @@ MAX_FILE_BYTES = 2**31 - 1
 _GRAPH_TAG = bytes([onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2])
 
 
+def fits_one_file(model: ir.Model) -> bool:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    return (
+        sum(weight.nbytes for weight in weights if weight) + 1000 * len(model.graph)
+        <= MAX_FILE_BYTES
+    )
+
+
 def write_model(model: ir.Model, path: Path) -> None:
     """Empties the model of its weights as it goes. Past 2 GB they go to `<path>.data`."""
     weights = model.graph.initializers
-    size = sum(value.const_value.nbytes for value in weights.values() if value.const_value)
-    if size + 1000 * len(model.graph) > MAX_FILE_BYTES:
+    if not fits_one_file(model):
         ir.save(model, path, format="protobuf", external_data=f"{path.name}.data")
         return
     # Protobuf joins repeated fields, so the graph can be serialized one weight at a time.

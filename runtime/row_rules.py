@@ -3,12 +3,13 @@
 An operator that is not listed is taken to mix everything, and to take unpredictable time.
 """
 
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnx import NodeProto, helper
 
+from symserve.ops.standard import ELEMENTWISE, REDUCTIONS, SPATIAL
 from symserve.runtime.tensors import Array
 
 
@@ -52,8 +53,8 @@ RULES: dict[str, Rule] = {}
 _EVERY = range(1 << 31)
 
 
-def _register(ops: str, rule: Rule, domain: str = "") -> None:
-    for op in ops.split():
+def _register(ops: str | Iterable[str], rule: Rule, domain: str = "") -> None:
+    for op in ops.split() if isinstance(ops, str) else ops:
         if RULES.setdefault(f"{domain}:{op}", rule) is not rule:
             raise ValueError(f"{op} already has a row rule")
 
@@ -128,14 +129,7 @@ def _einsum(use: Use) -> Collection[int]:
     return [axis for axis, label in enumerate(labels) if label not in result]
 
 
-_register(
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr "
-    "BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater "
-    "GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max "
-    "Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin "
-    "Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor",
-    Rule(_nothing, _EVERY),
-)
+_register({*ELEMENTWISE, "Identity"}, Rule(_nothing, _EVERY))
 _register(
     "Constant DequantizeLinear Flatten OneHot QuantizeLinear Shape Size Squeeze Transpose "
     "Unsqueeze",
@@ -149,14 +143,9 @@ _register(
     "Dropout",
     Rule(lambda use: use.all_but() if any(use.setting(2, "") or ()) else (), reads_settings=True),
 )
-_register(
-    "AveragePool Conv ConvInteger ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool "
-    "GlobalMaxPool GroupNormalization InstanceNormalization LpPool LRN QLinearConv "
-    "SpaceToDepth Upsample",
-    Rule(_all_but_first),
-)
+_register(SPATIAL, Rule(_one_result))
+_register("ConvInteger GroupNormalization QLinearConv Upsample", Rule(_all_but_first))
 _register("GridSample", Rule(_all_but_first, data=(0, 1)))
-_register("BatchNormalization MaxPool", Rule(_one_result))
 _register("Resize", Rule(_resize, shape=3))
 _register("Hardmax LogSoftmax Softmax", Rule(_softmax))
 _register("LayerNormalization RMSNormalization", Rule(_from_axis(-1)))
@@ -164,11 +153,7 @@ _register("LpNormalization TopK", Rule(_its_axis(-1)))
 _register("ArgMax ArgMin Split", Rule(_its_axis(0)))
 _register("Concat", Rule(_its_axis(0), _EVERY))
 _register("Gather", Rule(lambda use: () if use.position else _its_axis(0)(use), data=(0, 1)))
-_register(
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum ReduceSumSquare CumSum",
-    Rule(_reduction, reads_settings=True),
-)
+_register({*REDUCTIONS, "CumSum"}, Rule(_reduction, reads_settings=True))
 _register("Slice", Rule(_slice, reads_settings=True))
 _register("Pad", Rule(_pad, reads_settings=True))
 _register("Trilu", Rule(lambda use: (-1, -2)))

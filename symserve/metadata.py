@@ -11,6 +11,14 @@ KEY = "symserve"
 FORMAT_VERSION = 1
 
 
+class Place(msgspec.Struct, frozen=True, array_like=True):
+    """Where the value of a source layer is in the graph."""
+
+    value: str
+    #: The transposition of that value which gives the layer's own layout, if it has another.
+    axes: tuple[int, ...] | None = None
+
+
 class Metadata(msgspec.Struct, frozen=True):
     """Stored as JSON under one key of the ONNX file's `metadata_props`."""
 
@@ -19,6 +27,8 @@ class Metadata(msgspec.Struct, frozen=True):
     example_shapes: dict[str, tuple[int, ...]] = {}
     #: Class names, in the order of the scores.
     labels: tuple[str, ...] = ()
+    #: MXNet's layers in order. None for one that was folded into another, or into a constant.
+    layers: dict[str, Place | None] = {}
 
     def properties(self) -> dict[str, str]:
         return {KEY: msgspec.json.encode(self).decode()}

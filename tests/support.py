@@ -33,6 +33,10 @@ def model(text, opset=21):
     return onnx.parser.parse_model(f"<ir_version: 10, opset_import: {imports}> test {text}")
 
 
+def count(model, op):
+    return sum(node.op_type == op for node in model.graph.node)
+
+
 def symserve_command(*arguments, cwd=None):
     command = [sys.executable, "-m", "symserve", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=120)

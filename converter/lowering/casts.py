@@ -10,6 +10,7 @@ from symserve.converter.attributes import FLOAT32, DType
 from symserve.converter.builder import Builder
 from symserve.converter.registry import lowering, numbered
 from symserve.converter.value import Value
+from symserve.converter.weights import MixedTypesError
 from symserve.errors import ConversionError
 
 FLOAT16 = np.dtype("float16")
@@ -66,7 +67,7 @@ def of_one_type(*values: Value) -> list[Value]:
         if value.dtype != dtype and not (is_float(value) and dtype.kind == "f"):
             with np.errstate(all="ignore"):
                 if value.constant is None or (value.constant.astype(dtype) != value.constant).any():
-                    raise ConversionError(f"it takes one type, not {_spell(values)} (see --dtype)")
+                    raise MixedTypesError(f"it takes one type, not {_spell(values)} (see --dtype)")
     return [value.astype(dtype) for value in values]
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from symserve.converter.attributes import FLOAT32
+from symserve.converter.attributes import FLOAT32, is_on
 from symserve.converter.builder import Builder
 from symserve.converter.registry import lowering
 from symserve.converter.sizes import product
@@ -28,8 +28,7 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 
 def _with_statistics(node: Node) -> list[str]:
-    exposed = node.attrs.get("output_mean_var", "0").lower() in ("1", "true")
-    return ["output", "mean", "std"] if exposed else ["output"]
+    return ["output", "mean", "std"] if is_on(node.attrs.get("output_mean_var")) else ["output"]
 
 
 @lowering(

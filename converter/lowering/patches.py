@@ -11,6 +11,7 @@ from symserve.converter.registry import lowering
 from symserve.converter.sizes import Shape, product
 from symserve.converter.symbol import Node
 from symserve.converter.value import Value
+from symserve.converter.weights import weight_for
 from symserve.errors import ConversionError
 
 
@@ -89,7 +90,7 @@ def deformable_convolution(
     modulated = "modulated" in node.op.lower()
     weight, *bias = others[modulated:]
     window = Window.of(kernel, stride, dilate, pad)
-    weight = weight.expect([num_filter, None, *kernel], "the weight").astype(data.dtype)
+    weight = weight_for(data, weight.expect([num_filter, None, *kernel], "the weight"))
     data = data.expect([None, weight.shape[1] * num_group, None, None], "the data")
     if num_filter % num_group:
         raise ConversionError(f"num_group={num_group} does not divide num_filter={num_filter}")

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import onnx
 
-from symserve.cli.files import read_arrays
+from symserve.arrays import read_arrays
 from symserve.errors import InputError
+from symserve.metadata import Place
 from symserve.runtime.session import Session
 from symserve.runtime.tensors import Array
 
@@ -123,8 +124,20 @@ def compare_layers(session: Session, recording: Recording, tolerance: float) -> 
     if session.path:
         onnx.load_external_data_for_model(model, str(session.path.parent))
     made = {name for node in model.graph.node for name in node.output}
-    names = [name for name in recording.layers if name in made]
-    taps = (name for name in names if name not in session.outputs)
+    # Another exporter's file has no list of layers, but may have kept their names.
+    known = session.metadata.layers or {name: Place(name) for name in made}
+    places = {
+        name: place
+        for name in recording.layers
+        if (place := known.get(name)) and place.value in made
+    }
+    taps = {place.value for place in places.values()} - session.outputs.keys()
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, taps))
     results = Session(model).run(recording.feed(session))
-    return [Difference.between(n, results[n], recording.layers[n], tolerance) for n in names]
+
+    def compare(name: str, place: Place) -> Difference:
+        value, expected = results[place.value], recording.layers[name]
+        value = value.transpose(place.axes) if place.axes else value
+        return Difference.between(name, value.astype(expected.dtype), expected, tolerance)
+
+    return [compare(name, place) for name, place in places.items()]

@@ -3,6 +3,7 @@
 import gc
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,14 +12,46 @@ from symserve.cli.terminal import printable, progress, show_ends, table
 from symserve.errors import ConversionError, ModelError
 
 
+def _numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")] if text else []
+    except ValueError:
+        raise click.BadParameter("expected numbers with commas between them") from None
+
+
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--out", type=PATH, help="The file to write.  [default: NAME.onnx]")
 @conversion_options
-def convert(model: Path, out: Path | None, recipe: Recipe) -> None:
-    """Convert an MXNet model to ONNX.
+@click.option("--optimize/--no-optimize", default=True, help="Whether to run the passes.")
+@click.option(
+    "--layout",
+    type=click.Choice(["auto", "NHWC", "off"], case_sensitive=False),
+    default="auto",
+    help="NHWC makes images enter and leave channels-last. off leaves transposes where they are.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "float16", "int8"], case_sensitive=False),
+    default="float32",
+)
+@click.option("--calibration", type=PATH, help="Sample inputs: .npz, .npy, or a folder of images.")
+@click.option(
+    "--mean",
+    metavar="R,G,B",
+    callback=_numbers,
+    help="To subtract from those images' pixels, from 0 to 255.",
+)
+@click.option("--std", metavar="R,G,B", callback=_numbers, help="To divide them by, after that.")
+@click.option(
+    "--max-error",
+    type=click.FloatRange(0),
+    help="The relative error that a lower precision may cause.  [default: 0.01 for float16, 0.15 for int8]",
+)
+def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> None:
+    """Convert an MXNet model to ONNX, or optimize an ONNX file.
 
-    MODEL is a symbol file, a checkpoint prefix, a folder, or a .mar, .model or .tar.gz archive.
+    MODEL is a symbol file, a checkpoint prefix, a folder, a .mar, .model or .tar.gz, or an .onnx.
     """
     started = time.perf_counter()
     from symserve.cli.files import replacing
@@ -27,13 +60,18 @@ def convert(model: Path, out: Path | None, recipe: Recipe) -> None:
     from symserve.runtime.repository import model_name
     from symserve.runtime.session import Session
 
-    if model.suffix.lower() == ".onnx":
-        raise ConversionError(f"{model} is ONNX already")
-    out = out or Path(f"{model_name(model)}.onnx")
-    if out.exists() and out.suffix.lower() in (".json", ".params", *model.suffixes[-1:]):
-        raise ConversionError(f"refusing to overwrite {out}, which may be part of a checkpoint")
+    options = recipe.options(**tuning)
+    optimized = ".optimized" if model.suffix.lower() == ".onnx" else ""
+    out = out or Path(f"{model_name(model)}{optimized}.onnx")
+    sources = [
+        path for path in (model, options.params, options.calibration) if path and path.exists()
+    ]
+    if out.is_file() and (
+        out.suffix.lower() in (".json", ".params") or any(map(out.samefile, sources))
+    ):
+        raise ConversionError(f"refusing to overwrite {out}, which may be one of the sources")
     with progress(model.name) as step, replacing(out) as draft:
-        conversion, notes = build(model, recipe.params, recipe.options(), step)
+        conversion, notes = build(model, options, step)
         step("writing")
         nodes = len(conversion.graph)
         write_model(conversion, draft)

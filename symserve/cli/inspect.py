@@ -25,9 +25,7 @@ def inspect(model: Path, as_json: bool, recipe: Recipe) -> None:
     from symserve.converter.inspection import inspect_checkpoint, inspect_onnx
 
     file = onnx_file(model, recipe)
-    report = (
-        inspect_onnx(file) if file else inspect_checkpoint(model, recipe.params, recipe.options())
-    )
+    report = inspect_onnx(file) if file else inspect_checkpoint(model, recipe.options())
     if as_json:
         click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
         return

@@ -18,7 +18,8 @@ def run(model: Path, inputs: Path, out: Path | None, recipe: Recipe) -> None:
     """Run an ONNX or MXNet model once."""
     import orjson
 
-    from symserve.cli.files import UNNAMED, read_arrays, write_arrays
+    from symserve.arrays import UNNAMED, read_arrays
+    from symserve.cli.files import write_arrays
     from symserve.runtime.session import Session
     from symserve.serving.datatypes import to_json
 

@@ -16,7 +16,7 @@ from symserve.errors import SymserveError
 if TYPE_CHECKING:
     import onnx
 
-    from symserve.converter.plan import Options
+    from symserve.converter.options import Options
     from symserve.runtime.tensors import Array
 
 PATH = click.Path(path_type=Path)
@@ -35,10 +35,10 @@ class Recipe:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
-    def options(self) -> Options:
-        from symserve.converter.plan import Options
+    def options(self, **more: Any) -> Options:
+        from symserve.converter.options import Options
 
-        return Options(self.shapes, self.dtypes, self.outputs, self.static)
+        return Options(**vars(self), **more)
 
     def suited_to(self, arrays: Mapping[str, Array], *, typed: bool) -> Recipe:
         """With the shapes of the arrays that the model will get, and perhaps their types."""

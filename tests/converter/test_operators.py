@@ -16,6 +16,7 @@ import onnxruntime
 import pytest
 
 import symserve
+from tests.support import count
 
 RECORDED = Path(os.environ.get("SYMSERVE_RECORDED", Path(__file__).parents[1] / "recorded"))
 #: Operators that ONNX cannot express. They must be refused by name.
@@ -50,11 +51,12 @@ class Case:
             self.inputs = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
             self.outputs = [arrays[f"out:{i}"] for i in range(len(arrays) - len(self.inputs))]
 
-    def convert(self, shape_of):
+    def convert(self, shape_of, **options):
         return symserve.convert(
             self.folder / "model-symbol.json",
             shapes={name: shape_of(array) for name, array in self.inputs.items()},
             dtypes={name: array.dtype for name, array in self.inputs.items()},
+            **options,
         )
 
     def assert_matches(self, model):
@@ -93,6 +95,7 @@ def test_matches_mxnet(case):
             pytest.skip("a fault of MXNet's, which is refused rather than copied")
         raise
     case.assert_matches(model)
+    case.assert_matches(case.convert(np.shape, optimize=False))
     if len(set(names := case.facts["outputs"])) == len(names):
         assert [output.name for output in model.graph.output] == names
 
@@ -113,3 +116,13 @@ def test_matches_mxnet_with_every_axis_free(case):
         if any(dim.dim_value not in (0, size) for dim, size in sizes):
             pytest.skip("the graph also takes other sizes, and inference chose one of those")
     case.assert_matches(model)
+
+
+@pytest.mark.parametrize("key", [key for key in CASES if key.startswith("layout/")])
+def test_onnxruntime_finds_no_further_transpose_to_remove(key, tmp_path):
+    model = Case(key, tmp_path).convert(np.shape)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "theirs.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    assert count(model, "Transpose") <= count(onnx.load(tmp_path / "theirs.onnx"), "Transpose")

@@ -1,0 +1,94 @@
+"""Quantize to int8, in ONNX's standard QDQ form, with onnxruntime's quantizer."""
+
+import copy
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import onnx
+from msgspec.structs import replace
+from onnxruntime import quantization
+from onnxruntime.quantization import QDQQuantizer, QuantType
+
+from symserve.converter.precision.samples import Feed
+from symserve.metadata import KEY, Metadata, Place
+from symserve.ops.providers import CPU
+from symserve.ops.standard import names
+
+_DENSE = names("Gemm MatMul")
+#: Quantized only among convolutions, where that saves leaving int8 and coming back.
+_FOLLOWING = names("Add AveragePool Clip Concat GlobalAveragePool MaxPool Relu")
+_QUANTIZED = sorted({"Conv", *_DENSE, *_FOLLOWING})
+
+
+class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, samples: Sequence[Feed]) -> None:
+        self._samples = iter(samples)
+
+    def get_next(self) -> Feed | None:
+        return next(self._samples, None)
+
+
+class Int8:
+    def __init__(self, model: onnx.ModelProto, samples: Sequence[Feed]) -> None:
+        self._model = model
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(model, file := Path(folder, "model.onnx"))
+            tapped = str(Path(folder, "tapped.onnx"))
+            calibrator = quantization.create_calibrator(file, _QUANTIZED, tapped, providers=[CPU])
+            calibrator.collect_data(_Reader(samples))
+            self._ranges = calibrator.compute_data()
+
+    def apply(self, nodes: Collection[str]) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        if not (chosen := _quantizable(model.graph, nodes)):
+            return model
+        quantizer = QDQQuantizer(
+            model,
+            per_channel=True,
+            # Without VNNI, x86 adds pairs of products in 16 bits. Weights of 7 bits cannot
+            # saturate that, so the file gives the same results on any processor.
+            reduce_range=True,
+            weight_qType=QuantType.QInt8,
+            activation_qType=QuantType.QUInt8,
+            tensors_range=copy.deepcopy(self._ranges),  # the quantizer adjusts them
+            nodes_to_quantize=chosen,
+            nodes_to_exclude=[],
+            op_types_to_quantize=_QUANTIZED,
+            extra_options={"OpTypesToExcludeOutputQuantization": sorted(_DENSE)},
+        )
+        result: onnx.ModelProto = quantizer.quantize_model()
+        result.producer_name, result.producer_version = (
+            self._model.producer_name,
+            self._model.producer_version,
+        )
+        _follow_layers(result)
+        return result
+
+
+def _quantizable(graph: onnx.GraphProto, allowed: Collection[str]) -> list[str]:
+    weights = {t.name for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
+    chosen, quantized = [], set[str]()
+    for node in graph.node:
+        leads = node.op_type in ("Conv", *_DENSE) and node.input[1] in weights
+        follows = node.op_type in _FOLLOWING and quantized.intersection(node.input)
+        if node.name in allowed and not node.domain and (leads or follows):
+            chosen.append(node.name)
+            quantized.update(() if node.op_type in _DENSE else node.output)
+    return chosen
+
+
+def _follow_layers(model: onnx.ModelProto) -> None:
+    """A quantized layer's value is the one that comes out of its DequantizeLinear."""
+    made = {name for node in model.graph.node for name in node.output}
+
+    def moved(place: Place) -> Place | None:
+        candidates = (f"{place.value}_DequantizeLinear_Output", place.value)
+        return next((replace(place, value=name) for name in candidates if name in made), None)
+
+    for entry in model.metadata_props:
+        if entry.key == KEY:
+            metadata = Metadata.read({KEY: entry.value})
+            layers = {name: place and moved(place) for name, place in metadata.layers.items()}
+            entry.value = replace(metadata, layers=layers).properties()[KEY]

@@ -1,0 +1,146 @@
+"""The inputs on which a lower precision is calibrated and judged."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import onnx_ir as ir
+from PIL import Image, ImageOps
+
+from symserve.arrays import UNNAMED, read_arrays
+from symserve.converter.options import Options
+from symserve.converter.params import Array
+from symserve.converter.passes.editor import Dims, dims
+from symserve.errors import ConversionError
+from symserve.metadata import Metadata
+
+Feed = Mapping[str, Array]
+T = TypeVar("T")
+
+#: More are thinned out evenly: they would only cost time.
+MAX_SAMPLES = 1024
+_ENOUGH_TO_HOLD_OUT = 8
+_MADE_UP_SAMPLES = 8
+#: For an axis that the model leaves free, when nothing else gives its size.
+_IMAGE_SIZE, _OTHER_SIZE = 224, 32
+
+
+def read_samples(model: ir.Model, options: Options) -> tuple[list[Feed], str]:
+    """One feed for each run, and what to call them."""
+    inputs, path = {value.name or "": value for value in model.graph.inputs}, options.calibration
+    if path is None:
+        return _made_up(inputs, Metadata.read(model.metadata_props)), "random inputs"
+    if path.is_dir():
+        mean, std = (list(values) for values in (options.mean or [0], options.std or [1]))
+        return _images(path, inputs, mean, std), f"images as (RGB 0-255 - {mean}) / {std}"
+    arrays = read_arrays(path)
+    arrays |= {name.removeprefix("in:"): array for name, array in arrays.items()}
+    if len(inputs) == 1 and UNNAMED in arrays:
+        arrays.setdefault(next(iter(inputs)), arrays[UNNAMED])
+    for name in inputs.keys() - arrays.keys():
+        raise ConversionError(f"{path} has no array named {name!r}")
+    columns = [_runs(arrays[name], value, path) for name, value in inputs.items()]
+    if len(set(map(len, columns))) > 1 or not len(columns[0]):
+        raise ConversionError(f"{path} must hold as many samples for each input, and at least one")
+    return [
+        dict(zip(inputs, row, strict=True)) for row in zip(*map(_thinned, columns), strict=True)
+    ], "samples"
+
+
+def split(samples: Sequence[Feed]) -> tuple[Sequence[Feed], Sequence[Feed]]:
+    """Three quarters to calibrate on and one to judge by, or all for both if there are too few."""
+    if len(samples) < _ENOUGH_TO_HOLD_OUT:
+        return samples, samples
+    shuffled = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]
+    return shuffled[len(samples) // 4 :], shuffled[: len(samples) // 4]
+
+
+def _thinned(items: Sequence[T]) -> list[T]:
+    return list(items[:: -(-len(items) // MAX_SAMPLES)])
+
+
+def _dtype(value: ir.Value) -> np.dtype[np.generic]:
+    return (value.dtype or ir.DataType.FLOAT).numpy()
+
+
+def _runs(array: Array, value: ir.Value, path: Path) -> list[Array]:
+    """The first axis counts samples: it is the input's batch axis, or one in front of the input."""
+    shape = dims(value) or ()
+    rows = shape[0] if shape and isinstance(shape[0], int) else 1
+    runs = (
+        array
+        if array.ndim != len(shape)
+        else array[: len(array) // rows * rows].reshape(-1, rows, *array.shape[1:])
+    )
+    sizes = zip(shape, runs.shape[1:], strict=False)
+    if runs.ndim != len(shape) + 1 or any(
+        isinstance(dim, int) and dim != size for dim, size in sizes
+    ):
+        raise ConversionError(
+            f"{path}: {value.name!r} has shape {list(array.shape)}, but the model takes {list(shape)}"
+        )
+    if runs.dtype.kind not in "biuf" or not np.isfinite(runs).all():
+        raise ConversionError(f"{path}: {value.name!r} holds something other than finite numbers")
+    with np.errstate(all="ignore"):
+        typed = runs.astype(_dtype(value), copy=False)
+    if not (np.isfinite(typed) if typed.dtype.kind == "f" else typed == runs).all():
+        raise ConversionError(f"{path}: {value.name!r} holds values that do not fit {typed.dtype}")
+    return list(typed)
+
+
+def _sized(shape: Dims, free: int) -> list[int]:
+    return [dim if isinstance(dim, int) else free if axis else 1 for axis, dim in enumerate(shape)]
+
+
+def _made_up(inputs: Mapping[str, ir.Value], metadata: Metadata) -> list[Feed]:
+    random = np.random.default_rng(0)
+
+    def draw(name: str, value: ir.Value) -> Array:
+        shape = metadata.example_shapes.get(name) or _sized(dims(value) or (), _OTHER_SIZE)
+        # From 0 to 2, which also suits indices and lengths that are held as floats.
+        numbers = random.uniform(0, 2, shape) if len(shape) > 1 else np.ones(shape)
+        return numbers.astype(_dtype(value))
+
+    return [
+        {name: draw(name, value) for name, value in inputs.items()} for _ in range(_MADE_UP_SAMPLES)
+    ]
+
+
+def _images(
+    folder: Path, inputs: Mapping[str, ir.Value], mean: list[float], std: list[float]
+) -> list[Feed]:
+    name, value = next(iter(inputs.items()))
+    shape = _sized(dims(value) or (), _IMAGE_SIZE)
+    if len(inputs) > 1 or len(shape) != 4 or shape[0] != 1 or not {shape[1], shape[3]} & {1, 3}:
+        raise ConversionError(
+            "a folder of images suits a model whose only input is an image; use an .npz"
+        )
+    channels_first = shape[1] in (1, 3)
+    channels, height, width = shape[1:] if channels_first else (shape[3], *shape[1:3])
+    if {len(mean), len(std)} - {1, channels} or 0 in std:
+        raise ConversionError(f"--mean and --std take 1 or {channels} numbers, and no std is 0")
+    kinds = Image.registered_extensions()
+    files = sorted(
+        p
+        for p in folder.rglob("[!.]*")
+        if kinds.get(p.suffix.lower()) in ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
+    )
+    if not files:
+        raise ConversionError(f"{folder} holds no images")
+
+    def load(file: Path) -> Array:
+        try:
+            with Image.open(file) as stored:
+                image = ImageOps.exif_transpose(stored)
+                if image.mode.startswith("I;16"):
+                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                image = image.convert("RGB" if channels == 3 else "L").resize((width, height))
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise ConversionError(f"{file}: {error}") from None
+        pixels: Array = (
+            np.asarray(image).reshape(1, height, width, channels) - np.array(mean)
+        ) / std
+        return (pixels.transpose(0, 3, 1, 2) if channels_first else pixels).astype(_dtype(value))
+
+    return [{name: load(file)} for file in _thinned(files)]

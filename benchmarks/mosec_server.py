@@ -1,6 +1,7 @@
 """mosec, serving an ONNX file to the same requests as Symserve. MODEL and BATCH configure it."""
 
 import os
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -8,6 +9,7 @@ import orjson
 from mosec import Server, Worker
 
 BATCH = int(os.environ["BATCH"])
+warnings.filterwarnings("ignore", "IPC data")
 
 
 class Inference(Worker):

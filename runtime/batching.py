@@ -4,7 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import accumulate
 from time import perf_counter, thread_time
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +60,7 @@ class Batcher:
         self.queue_seconds, self.run_seconds = Histogram(), Histogram()
         self.batch_size = Histogram([1 << power for power in range(MAX_BATCH_ROWS.bit_length())])
         self._batches = behaviour.batching_obstacle is None
+        self._classify = lru_cache(_MAX_KNOWN_SHAPES)(self._kind_and_rows)
         self._busy = False
         self._worker = ThreadPoolExecutor(1, "symserve-model")
         #: By kind of job, the most rows that have been seen to run quickly.
@@ -67,13 +71,11 @@ class Batcher:
             raise OverloadError(
                 f"{MAX_QUEUED_REQUESTS} requests are already waiting for this model"
             )
-        shapes = [array.shape for array in job.inputs.values()]
-        rows = shapes[0][0] if self._batches else 0
-        for shape in shapes[1:]:
-            if rows and shape[0] != rows:
-                rows = 0
-        job.kind = (job.outputs, *[shape[1:] for shape in shapes]) if rows else (*shapes,)
-        job.rows, job.queued_at = rows, perf_counter()
+        key: Any = (job.outputs,)
+        for array in job.inputs.values():
+            key += (array.shape,)
+        job.kind, job.rows = self._classify(key)
+        job.queued_at = perf_counter()
         self.queue.append(job)
         if not self._busy:
             self._busy = True
@@ -82,6 +84,13 @@ class Batcher:
 
     def close(self) -> None:
         self._worker.shutdown()
+
+    def _kind_and_rows(self, key: tuple[tuple[Any, ...], ...]) -> tuple[Hashable, int]:
+        outputs, *shapes = key
+        rows = {shape[0] for shape in shapes} if self._batches else set()
+        if len(rows) != 1 or 0 in rows:
+            return key, 0
+        return repr([outputs, *(shape[1:] for shape in shapes)]), rows.pop()
 
     def _run_next(self) -> None:
         batch, rows = self._take_batch()
@@ -95,17 +104,25 @@ class Batcher:
             self._deliver(batch, self._run(batch), started)
             return
 
-        def timed() -> tuple[list[Outcome], float]:
-            before = thread_time()  # unlike the clock, it leaves out waiting for the GIL
-            return self._run(batch), thread_time() - before
+        loop = asyncio.get_running_loop()
+        future = loop.run_in_executor(self._worker, self._run_timed, batch)
+        future.add_done_callback(lambda _: self._collect(batch, rows, started, *future.result()))
 
-        def done(future: asyncio.Future[tuple[list[Outcome], float]]) -> None:
-            outcomes, seconds = future.result()
-            if seconds < INLINE_SECONDS and not any(isinstance(o, Exception) for o in outcomes):
-                self._remember_quick(batch[0].kind, rows)
-            self._deliver(batch, outcomes, started)
+    def _run_timed(self, batch: Sequence[Job]) -> tuple[list[Outcome], float]:
+        before = thread_time()  # unlike the clock, it leaves out waiting for the GIL
+        return self._run(batch), thread_time() - before
 
-        asyncio.get_running_loop().run_in_executor(self._worker, timed).add_done_callback(done)
+    def _collect(
+        self,
+        batch: Sequence[Job],
+        rows: int,
+        started: float,
+        outcomes: list[Outcome],
+        seconds: float,
+    ) -> None:
+        if seconds < INLINE_SECONDS and not any(isinstance(o, Exception) for o in outcomes):
+            self._remember_quick(batch[0].kind, rows)
+        self._deliver(batch, outcomes, started)
 
     def _take_batch(self) -> tuple[list[Job], int]:
         """The oldest job that is still wanted, and those of its kind that fit beside it."""
@@ -144,14 +161,11 @@ class Batcher:
     def _run_together(self, batch: Sequence[Job]) -> list[Outcome]:
         feed = {n: np.concatenate([job.inputs[n] for job in batch]) for n in batch[0].inputs}
         results = self.session.execute(feed, batch[0].outputs)
-        outcomes: list[Outcome] = []
-        end = 0
-        for job in batch:
-            start, end = end, end + job.rows
-            outcomes.append([result[start:end] for result in results])
-        if any(len(result) != end for result in results):
+        ends = list(accumulate([job.rows for job in batch], initial=0))
+        if any(len(result) != ends[-1] for result in results):
             raise InputError("the outputs do not have one row for each row of the inputs")
-        return outcomes
+        spans = list(map(slice, ends, ends[1:]))
+        return list(zip(*[map(result.__getitem__, spans) for result in results], strict=True))
 
     def _remember_quick(self, kind: Hashable, rows: int) -> None:
         # A GPU's time does not show as the thread's.

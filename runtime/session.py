@@ -73,7 +73,7 @@ class Session:
             except ValueError as error:
                 raise InputError(f"input {name!r} is not a regular array: {error}") from None
             spec.check_shape(feed[name].shape)
-        self.check_shared_axes(feed)
+        self.check_shared_axes({name: array.shape for name, array in feed.items()})
         names = list(outputs or self.outputs)
         return dict(zip(names, self.execute(feed, names), strict=True))
 
@@ -100,9 +100,9 @@ class Session:
             if name not in inputs:
                 raise InputError(f"input {name!r} is missing; expected {spec}")
 
-    def check_shared_axes(self, feed: Mapping[str, Array]) -> None:
+    def check_shared_axes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         for label, (name, axis), (other, other_axis) in self._shared_axes:
-            if (size := feed[name].shape[axis]) != (found := feed[other].shape[other_axis]):
+            if (size := shapes[name][axis]) != (found := shapes[other][other_axis]):
                 raise InputError(f"{label} is {size} in input {name!r}, but {found} in {other!r}")
 
     def graph(self) -> "onnx.ModelProto":

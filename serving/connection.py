@@ -8,8 +8,8 @@ class, whose version is bounded for that reason.
 
 import asyncio
 from collections.abc import Mapping
-from time import monotonic
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import (
@@ -23,6 +23,12 @@ from symserve.serving.open_inference import JSON_LENGTH_HEADER
 
 MAX_HEAD_BYTES = 64 << 10
 _JSON_LENGTH = JSON_LENGTH_HEADER.encode()
+
+
+@lru_cache(maxsize=1024)
+def _head(status: int, headers: Headers, length: int) -> bytes:
+    lines = (b"%b: %b\r\n" % header for header in headers)
+    return b"".join([STATUS_LINE[status], *lines, b"content-length: %d\r\n\r\n" % length])
 
 
 class _Exchange:
@@ -54,28 +60,45 @@ class _Exchange:
         transport = self.connection.transport
         if transport.is_closing():
             return
-        lines = [STATUS_LINE[status], b"content-length: %d\r\n" % len(body)]
-        for header in headers:
-            lines.append(b"%b: %b\r\n" % header)  # noqa: PERF401 (a comprehension is slower here)
-        lines += (b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n", body)
-        transport.write(b"".join(lines))
+        if not self.keep_alive:
+            headers += ((b"connection", b"close"),)
+        transport.write(_head(status, headers, len(body)) + body)
         if not self.keep_alive:
             transport.close()
-        self.connection.on_response_complete()
+        self.connection.active = True
+        if self.connection.pipeline:
+            self.connection.on_response_complete()
 
 
 class Connection(HttpToolsProtocol):
     def __init__(self, routes: Mapping[bytes, Endpoint], **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
         self._routes = routes
+        #: Whether anything has been received or answered since the last check for idleness.
+        self.active = True
+        self._fields: list[tuple[bytes, bytes]] = []
         #: The direct request whose body is arriving.
         self._reading: _Exchange | None = None
         self._running: RequestResponseCycle | None = None
         #: Bytes received towards a request head that is not yet complete; None within a body.
         self._head_bytes: int | None = 0
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        """One timer for the life of the connection, where uvicorn would set one for each reply."""
+        answering = self._head_bytes is not None and self.cycle and not self.cycle.response_complete
+        if not (self.active or answering):
+            self.transport.close()
+        self.active = False
+        self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self.active = True
+        if self.timeout_keep_alive_task:
+            self._unset_keepalive_if_required()
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         try:
@@ -89,6 +112,7 @@ class Connection(HttpToolsProtocol):
                 self.send_400_response("The request's headers are too large.")
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._idle_check.cancel()
         # uvicorn tells only the last of several pipelined requests, which is not the running one.
         if self._running:
             self._running.disconnected = True
@@ -99,26 +123,41 @@ class Connection(HttpToolsProtocol):
         self._running = cycle
         super()._start_asgi_task(cycle, app)
 
+    def on_message_begin(self) -> None:
+        self.url, self._fields = b"", []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name.lower(), value))
+
     def on_headers_complete(self) -> None:
-        parser = self.parser
+        parser, fields = self.parser, dict(self._fields)
         self._head_bytes = None
         if parser.should_upgrade():
             return
-        endpoint = self._routes.get(self.url)
-        idle = self.cycle is None or self.cycle.response_complete
-        if endpoint and idle and not (self.expect_100_continue or self.flow.write_paused):
-            headers = dict(self.headers)
-            length = headers.get(b"content-length", b"")
-            if (
-                0 < len(length) < 20
-                and int(length) <= MAX_BODY_BYTES
-                and parser.get_method() == b"POST"
-            ):
-                keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-                keep_alive = keep_alive and monotonic() < self.deadline
-                self._reading = _Exchange(self, endpoint, headers.get(_JSON_LENGTH), keep_alive)
-                self.cycle = cast(RequestResponseCycle, self._reading)
-                return
+        if (
+            (endpoint := self._routes.get(self.url))
+            and (self.cycle is None or self.cycle.response_complete)
+            and b"expect" not in fields
+            and b"content-length" in fields
+            and float(fields[b"content-length"]) <= MAX_BODY_BYTES
+            and parser.get_method() == b"POST"
+            and not self.flow.write_paused
+        ):
+            # HTTP/1.0 would want its keep-alive confirmed in a header.
+            keep_alive = parser.should_keep_alive() and (
+                b"connection" not in fields or parser.get_http_version() == "1.1"
+            )
+            self._reading = _Exchange(self, endpoint, fields.get(_JSON_LENGTH), keep_alive)
+            self.cycle = self._reading  # type: ignore[assignment]
+        else:
+            self._hand_head_to_uvicorn()
+
+    def _hand_head_to_uvicorn(self) -> None:
+        url = self.url
+        super().on_message_begin()
+        self.url = url
+        for field in self._fields:
+            super().on_header(*field)
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -144,7 +183,7 @@ class Connection(HttpToolsProtocol):
             self.send_400_response("CONNECT is not supported.")
             return
         kept = b"".join(
-            b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"
+            b"%b: %b\r\n" % header for header in self._fields if header[0] != b"upgrade"
         )
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import orjson
+import simdjson
 from simdjson import Array as JsonArray
 from simdjson import Object as JsonObject
 
@@ -27,55 +29,79 @@ _BUFFERS: dict[str, tuple[Any, np.dtype[Any]]] = {
 }
 #: Past this, a number written with a point or an exponent may have been rounded in parsing.
 _EXACT_IN_FLOAT = 2**53
+_PARSER, _LONGEST_FOR_SHARED_PARSER = simdjson.Parser(), 16 << 20
+# As numbers, which bytes are searched for much faster than other bytes.
+_BRACKET, _LETTER_N = b"[n"
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _LENGTH = struct.Struct("<I")
 
 
-def from_json(data: object, spec: TensorSpec, shape: Sequence[int]) -> Array:
-    """`data` is flat, or nested exactly as `shape` says."""
-    if not isinstance(data, JsonArray):
-        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
-    lists = _innermost(data, spec, shape) if len(data) and type(data[0]) is JsonArray else [data]
+def from_json(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> Array:
+    """`text` is an array that is flat, or nested exactly as `shape` says."""
+    data = _parse(text, spec)
+    lists = [data] if text.find(_BRACKET, 1) < 0 else _innermost(data, spec, shape)
     try:  # numbers go straight into a buffer, without becoming Python objects
         code, dtype = _BUFFERS[spec.dtype.kind]
         array = np.frombuffer(data.as_buffer(of_type=code), dtype)
     except (KeyError, TypeError, ValueError):
         items = [_element(item, spec) for each in lists for item in each]
         array = np.array(items, float if spec.dtype.kind == "f" else spec.dtype)
-    if array.size != math.prod(shape) or (len(lists) == 1 and array.size != len(lists[0])):
-        raise _wrong_length(spec, shape, f"{sum(map(len, lists))} values", math.prod(shape))
+    if array.size != math.prod(shape):
+        raise _wrong_length(spec, shape, f"{array.size} values", math.prod(shape))
     return spec.cast(array).reshape(shape)
 
 
-def to_json(array: Array, *, spell_out: bool = True) -> object:
-    """What to hand to orjson, which would write NaN and infinity as null unless spelled out."""
-    if spell_out and array.dtype.kind == "f" and not np.isfinite(array).all():
-        numbers, array = array, array.astype(object)
-        array[np.isnan(numbers)] = "NaN"
-        array[numbers == math.inf] = "Infinity"
-        array[numbers == -math.inf] = "-Infinity"
-    return array.tolist() if array.dtype == object or array.ndim == 0 else array
+def to_json(array: Array) -> bytes:
+    numeric = array.dtype.kind != "O"
+    text = orjson.dumps(array if numeric and array.ndim else array.tolist(), option=_NUMPY)
+    if not (numeric and _LETTER_N in text):  # orjson writes NaN and infinity as null
+        return text
+    items = array.astype(object)
+    items[np.isnan(array)] = "NaN"
+    items[array == math.inf] = "Infinity"
+    items[array == -math.inf] = "-Infinity"
+    return orjson.dumps(items.tolist())
 
 
 def from_binary(data: memoryview, spec: TensorSpec, shape: Sequence[int]) -> Array:
     count = math.prod(shape)
-    if spec.dtype == object:
+    if spec.dtype.kind == "O":
         texts = _unpack_texts(data, spec)
         if len(texts) != count:
             raise _wrong_length(spec, shape, f"{len(texts)} values", count)
         return np.array(texts, object).reshape(shape)
     if len(data) != count * spec.dtype.itemsize:
         raise _wrong_length(spec, shape, f"{len(data)} bytes", count * spec.dtype.itemsize)
-    array = np.frombuffer(data, np.uint8 if spec.dtype == bool else spec.dtype)
-    return spec.cast(array if array.flags.aligned else array.copy()).reshape(shape)
+    if spec.dtype.kind == "b":
+        return spec.cast(np.ndarray(shape, np.uint8, data))
+    return np.ndarray(shape, spec.dtype, bytes(data))  # a copy, which unlike the body is aligned
 
 
 def to_binary(array: Array) -> bytes:
-    if array.dtype != object:
+    if array.dtype.kind != "O":
         return array.tobytes()
     return b"".join(_LENGTH.pack(len(item)) + item for item in map(str.encode, array.flat))
 
 
+def _parse(text: bytes, spec: TensorSpec) -> JsonArray:
+    if text[0] != _BRACKET:
+        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
+    try:
+        # A parser serves one document at a time, and keeps the memory of its largest.
+        parser = _PARSER if len(text) <= _LONGEST_FOR_SHARED_PARSER else simdjson.Parser()
+        try:
+            return parser.parse(text)  # type: ignore[return-value]
+        except RuntimeError:
+            return simdjson.Parser().parse(text)  # type: ignore[return-value]
+    except (RuntimeError, ValueError) as error:
+        bare = b"NaN" in text or b"Infinity" in text
+        cause = 'write "NaN", "Infinity" and "-Infinity" in quotes' if bare else error
+        raise InputError(f"the data of input {spec.name!r} is not JSON: {cause}") from None
+
+
 def _innermost(data: JsonArray, spec: TensorSpec, shape: Sequence[int]) -> list[JsonArray]:
+    if spec.dtype == object and not any(type(item) is JsonArray for item in data):
+        return [data]  # the brackets are within its strings
     level: list[Any] = [data]
     for depth, size in enumerate(shape):
         if depth:

@@ -1,7 +1,7 @@
 """The one path of an inference request: decode, check, queue, encode, count."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from time import perf_counter
 from typing import Protocol
 
@@ -10,7 +10,8 @@ import orjson
 from symserve.errors import InputError, OverloadError, SymserveError
 from symserve.runtime.batching import Batcher, Job, Outcome
 from symserve.runtime.statistics import Histogram
-from symserve.serving.open_inference import JSON_LENGTH_HEADER, Codec, Wanted
+from symserve.serving.envelope import Envelope
+from symserve.serving.open_inference import JSON_LENGTH_HEADER, Codec
 
 log = logging.getLogger("symserve")
 
@@ -46,15 +47,15 @@ class Endpoint:
     def __init__(self, name: str, batcher: Batcher) -> None:
         self.name, self.batcher = name, batcher
         self.codec = Codec(name, batcher.session)
-        self.requests = Counter({200: 0})
+        self.requests = defaultdict(int, {200: 0})
         self.request_seconds = Histogram()
 
     def infer(self, body: bytes, json_length: bytes | None, client: Client) -> None:
         """Sees to it that `client.send` is called once, now or later, unless the client goes."""
         request = _Request(self, client)
         try:
-            request.inputs, request.wanted = self.codec.decode(body, json_length)
-            request.outputs = request.wanted.outputs
+            request.inputs, request.envelope = self.codec.decode(body, json_length)
+            request.outputs = request.envelope.outputs
             self.batcher.submit(request)
         except Exception as error:
             request.finish(error)
@@ -64,9 +65,9 @@ class Endpoint:
 
 
 class _Request(Job):
-    __slots__ = ("client", "endpoint", "received_at", "wanted")
+    __slots__ = ("client", "endpoint", "envelope", "received_at")
 
-    wanted: Wanted
+    envelope: Envelope
 
     def __init__(self, endpoint: Endpoint, client: Client) -> None:
         self.endpoint, self.client, self.received_at = endpoint, client, perf_counter()
@@ -82,7 +83,7 @@ class _Request(Job):
         try:
             if isinstance(outcome, Exception):
                 raise outcome
-            body, json_length = endpoint.codec.encode(self.wanted, outcome)
+            body, json_length = endpoint.codec.encode(self.envelope, outcome)
             if json_length is not None:
                 headers = (_BINARY, (_JSON_LENGTH, b"%d" % json_length))
         except Exception as error:

@@ -37,8 +37,7 @@ def run(model: Path, inputs: Path, out: Path | None, recipe: Recipe) -> None:
             arrays = {_only(list(session.inputs), inputs): arrays.pop(UNNAMED), **arrays}
     results = session.run(arrays)
     if out is None:
-        document = {name: to_json(array) for name, array in results.items()}
-        click.echo(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
+        click.echo(orjson.dumps({name: orjson.Fragment(to_json(a)) for name, a in results.items()}))
         return
     write_arrays(out, results)
     click.echo(f"Wrote {printable(out)}")

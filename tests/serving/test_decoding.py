@@ -55,3 +55,18 @@ def test_any_request_is_decoded_or_refused(name, data):
     with suppress(InputError):
         inputs, _ = codec(name).decode(text + blob, b"%d" % len(text) if blob else None)
         assert list(inputs["x"].shape) == entry["shape"]
+
+
+@given(st.data())
+def test_keys_may_stand_in_any_order_among_others(data):
+    def shuffled(fields):
+        decoy = {"parameters": data.draw(st.sampled_from([None, {"data": [9], '"data': [[8]]}]))}
+        return dict(data.draw(st.permutations(list((fields | decoy).items()))))
+
+    a, b = (data.draw(st.sampled_from([[1, n], [[1, n]]])) for n in (2, 3))
+    inputs = [shuffled(tensor("b", "INT32", [1, 2], b)), shuffled(tensor("a", "INT32", [1, 2], a))]
+    request = shuffled({"inputs": inputs, "id": '"data": [7]'})
+    body = json.dumps(request, indent=data.draw(st.sampled_from([None, 1]))).encode()
+    decoded, envelope = codec("pair").decode(body, None)
+    assert [array.tolist() for array in decoded.values()] == [[[1, 2]], [[1, 3]]]
+    assert envelope.id == request["id"]

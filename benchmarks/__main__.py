@@ -1,10 +1,10 @@
-"""Run the benchmarks: `python -m benchmarks [serving] [conversion]`. Linux, with two idle cores."""
+"""Run the benchmarks: `python -m benchmarks [SUITE]...`. They need Linux and two idle cores."""
 
 import argparse
 import os
 from importlib import import_module
 
-SUITES = ("serving", "conversion")
+SUITES = ("serving", "conversion", "models")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 parser = argparse.ArgumentParser(description=__doc__)

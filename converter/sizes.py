@@ -64,6 +64,8 @@ class Size:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
+        if other == 1:
+            return self
         return _polynomial(
             (tuple(sorted(left + right)), a * b)
             for left, a in self.terms.items()

@@ -41,6 +41,7 @@ class Session:
     model: a path or a `ModelProto`.
     device: `cpu`, `cuda`, `cuda:1`, or `auto`. Asking for an unusable GPU is an error.
     threads: for one run. By default, as many as the CPU affinity and the container's quota allow.
+    optimize: whether onnxruntime rewrites the graph for this machine as it loads it.
     """
 
     def __init__(
@@ -48,6 +49,8 @@ class Session:
         model: "str | PathLike[str] | onnx.ModelProto",
         device: str | Device = "cpu",
         threads: int | None = None,
+        *,
+        optimize: bool = True,
     ) -> None:
         if threads is not None and threads < 1:
             raise ModelError(f"threads must be at least 1, not {threads}")
@@ -55,7 +58,7 @@ class Session:
         self.path = Path(model) if isinstance(model, str | PathLike) else None
         self._source = str(self.path) if isinstance(model, str | PathLike) else _serialize(model)
         try:
-            self._load(Device.parse(str(device)))
+            self._load(Device.parse(str(device)), optimize)
         except ModelError as error:
             raise ModelError(f"{self.path or 'the model'}: {error}") from None
         #: Input shapes on which the model has run; if none was found, why the first try failed.
@@ -131,10 +134,12 @@ class Session:
             for name, spec in self.inputs.items()
         }
 
-    def _load(self, device: Device) -> None:
+    def _load(self, device: Device, optimize: bool) -> None:
         if self.path and not self.path.is_file():
             raise ModelError("there is no such file")
-        self._engine, self.device = open_session(self._source, device, self.threads)
+        self._engine, self.device = open_session(
+            self._source, device, self.threads, optimize=optimize
+        )
         facts = self._engine.get_modelmeta()
         self.metadata = Metadata.read(facts.custom_metadata_map)
         ends = self._engine.get_inputs(), self._engine.get_outputs()

@@ -43,7 +43,6 @@ class Tracer:
         if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
             model.opset_import.append(helper.make_opsetid("", 13))
         options = session_options(threads, optimize=False)
-        options.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, [CPU], enable_fallback=False
         )

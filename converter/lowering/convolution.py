@@ -36,7 +36,7 @@ def fully_connected(
 ) -> Value:
     weight = weight_for(data, weight.expect([num_hidden, None], "the weight"))
     bias = checked_bias(bias, no_bias, num_hidden, data)
-    if flatten:
+    if flatten and data.rank != 2:
         data = data.reshape(data.shape[0], product(data.shape[1:]))
     g.axes.equate(data.shape[-1], weight.shape[1], "the widths of the data and the weight")
     if data.rank == 2:

@@ -95,21 +95,25 @@ class Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self.model, self.graph = model, model.graph
+        self.graphs = list(model.graphs())
+        self._has_subgraphs = len(self.graphs) > 1
         self._names = {
             value.name
-            for graph in model.graphs()
+            for graph in self.graphs
             for value in (
                 *graph.inputs,
                 *graph.initializers.values(),
                 *(output for node in graph for output in node.outputs),
             )
-        } | {node.name for node in self.graph.all_nodes()}
+        } | {node.name for node in self.nodes()}
         self._numbers: dict[str, int] = {}
 
     def nodes(self, *ops: str) -> Iterator[ir.Node]:
         """In order, subgraphs included. The graph may be edited meanwhile."""
-        for node in list(self.graph.all_nodes()):
-            if node.graph is not None and (not ops or op_of(node) in ops):
+        # Looking into every node for subgraphs costs more than most passes do.
+        nodes = self.graph.all_nodes() if self._has_subgraphs else self.graph
+        for node in [node for node in nodes if not ops or node.op_type in ops]:
+            if node.graph is not None and (not ops or op_of(node) is not None):
                 yield node
 
     def unique(self, stem: str | None) -> str:

@@ -10,7 +10,7 @@ from symserve.converter.passes.editor import Editor, first, op_of
 
 
 def shield_outputs(edit: Editor) -> None:
-    for graph in list(edit.model.graphs()):
+    for graph in edit.graphs:
         for index, value in enumerate(graph.outputs):
             shield = ir.Value(name=value.name, type=value.type, shape=value.shape)
             if value.producer() is None:  # an input keeps its name, so the output must too
@@ -24,7 +24,7 @@ def shield_outputs(edit: Editor) -> None:
 
 
 def unshield_outputs(edit: Editor) -> None:
-    for graph in list(edit.model.graphs()):
+    for graph in edit.graphs:
         for index, shield in enumerate(graph.outputs):
             if (node := shield.producer()) is None or op_of(node) != "Identity":
                 continue

@@ -1,5 +1,6 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import logging
 import sys
 from importlib.resources import files
@@ -33,6 +34,7 @@ def commands() -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    gc.set_threshold(20_000)  # imports and graphs are many small objects that all stay alive
     try:
         commands(prog_name="symserve")
     except SymserveError as error:

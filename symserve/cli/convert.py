@@ -11,6 +11,9 @@ from symserve.cli.source import PATH, Recipe, conversion_options
 from symserve.cli.terminal import printable, progress, show_ends, table
 from symserve.errors import ConversionError, ModelError
 
+#: onnxruntime's optimizer takes time with the square of the nodes, which a trial run can spare.
+_MOST_NODES_TO_OPTIMIZE = 4000
+
 
 def _numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float]:
     try:
@@ -79,7 +82,7 @@ def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> Non
         gc.collect()
         step("running it once")
         try:
-            session = Session(draft)
+            session = Session(draft, optimize=nodes <= _MOST_NODES_TO_OPTIMIZE)
         except ModelError as error:
             raise ConversionError(
                 str(error).replace(str(draft), f"{model}: its conversion")

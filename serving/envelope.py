@@ -1,0 +1,157 @@
+"""What an inference request says besides its numbers, and whether that suits the model.
+
+A client sends the same envelope again and again. So the arrays of numbers are cut out of the JSON
+first, and what remains is parsed and checked only once.
+"""
+
+import math
+import re
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from symserve.errors import InputError
+from symserve.runtime.session import Session
+from symserve.runtime.tensors import TensorSpec
+from symserve.serving.datatypes import DATATYPES
+
+#: The body bounds any other tensor, but an empty one could make the model allocate at will.
+MAX_EMPTY_EXTENT = 1 << 24
+
+_DATA = re.compile(rb'"data"\s*:\s*\[')
+_QUOTE, _COMMA, _END_OF_ARRAY, _END_OF_OBJECT = b'",]}'
+_CUTS = range(64)
+_CUT = b'{"symserve:cut":%d}'
+_Size = Annotated[int, msgspec.Meta(ge=0, le=1 << 31)]
+
+
+class _Parameters(msgspec.Struct, frozen=True):
+    binary_data_size: _Size | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+    # Extensions that would change the answer, and so cannot be ignored like other parameters.
+    classification: int | None = None
+    shared_memory_region: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.classification or self.shared_memory_region:
+            raise ValueError("classification and shared memory are not supported")
+
+
+_NO_PARAMETERS = _Parameters()
+
+
+class _Input(msgspec.Struct):
+    name: str
+    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=32)]
+    datatype: str
+    data: msgspec.Raw = msgspec.Raw(b"null")
+    parameters: _Parameters | None = None
+
+
+class _Output(msgspec.Struct):
+    name: str
+    parameters: _Parameters | None = None
+
+
+class _Request(msgspec.Struct):
+    inputs: list[_Input]
+    outputs: list[_Output] | None = None
+    id: str | None = None
+    parameters: _Parameters | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Request)
+
+
+class Source(NamedTuple):
+    """Where an input's contents are."""
+
+    spec: TensorSpec
+    shape: tuple[int, ...]
+    #: The number of an array that was cut out, JSON that was not, or a span of the binary part.
+    place: int | bytes | slice
+
+
+class Envelope(NamedTuple):
+    #: In the graph's order.
+    sources: list[Source]
+    binary_length: int
+    outputs: tuple[str, ...]
+    #: For each output, whether it is wanted in binary.
+    binary: tuple[bool, ...]
+    id: str | None = None
+
+
+def cut_arrays(text: bytes) -> tuple[bytes, list[bytes]]:
+    """The JSON with a marker for each `data` array that holds no string, and those arrays.
+
+    This only has to guess well: the two halves are then parsed in full.
+    """
+    arrays: list[bytes] = []
+    kept, done, position = b"", 0, 0
+    for _ in _CUTS:
+        if position < 0 or not (found := _DATA.search(text, position)):
+            break
+        start = found.end() - 1
+        position = text.find(_QUOTE, start)
+        end = text.find(_END_OF_OBJECT, start, position if position > 0 else None)
+        if end < 0:  # another key follows, or a string within the array
+            end = text.rfind(_COMMA, start, position)
+            if text[end + 1 : position].strip():
+                continue
+        if end > 0 and (array := text[start:end].rstrip())[-1] == _END_OF_ARRAY:
+            kept += text[done:start] + _CUT % len(arrays)
+            arrays.append(array)
+            done = end
+    return kept + text[done:], arrays
+
+
+def read_envelope(text: bytes, cuts: int, session: Session) -> Envelope:
+    request = _parse(text)
+    markers = {_CUT % index: index for index in range(cuts)}
+    sources: dict[str, Source] = {}
+    session.check_names([tensor.name for tensor in request.inputs])
+    end = 0
+    for tensor in request.inputs:
+        if tensor.name in sources:
+            raise InputError(f"input {tensor.name!r} is given twice")
+        spec, data = session.inputs[tensor.name], bytes(tensor.data)
+        _check(tensor, spec)
+        place: int | bytes | slice = markers.get(data, data)
+        if (size := (tensor.parameters or _NO_PARAMETERS).binary_data_size) is not None:
+            if data != b"null":
+                raise InputError(f"input {spec.name!r} has both data and a binary_data_size")
+            place, end = slice(end, end + size), end + size
+        sources[spec.name] = Source(spec, tensor.shape, place)
+    session.check_shared_axes({name: source.shape for name, source in sources.items()})
+
+    asked = request.outputs or list(map(_Output, session.outputs))
+    forms = {output.name: (output.parameters or _NO_PARAMETERS).binary_data for output in asked}
+    session.check_names(sources, forms)
+    if len(forms) < len(asked):
+        raise InputError("an output is asked for twice")
+    default = (request.parameters or _NO_PARAMETERS).binary_data_output
+    binary = tuple([default if form is None else form for form in forms.values()])
+    return Envelope([sources[n] for n in session.inputs], end, tuple(forms), binary, request.id)
+
+
+def _parse(text: bytes) -> _Request:
+    try:
+        return _DECODER.decode(text.decode("utf-8-sig"))
+    except msgspec.ValidationError as error:
+        raise InputError(f"the body is not an inference request: {error}") from None
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        # Its position would be one in the envelope, and not in the body.
+        raise InputError(f"the body is not JSON: {str(error).partition(' (byte')[0]}") from None
+
+
+def _check(tensor: _Input, spec: TensorSpec) -> None:
+    if tensor.datatype != DATATYPES[spec.dtype]:
+        raise InputError(
+            f"input {spec.name!r} has datatype {tensor.datatype!r:.20}; "
+            f"expected {DATATYPES[spec.dtype]}"
+        )
+    spec.check_shape(tensor.shape)
+    if 0 in tensor.shape and math.prod(filter(None, tensor.shape)) > MAX_EMPTY_EXTENT:
+        raise InputError(f"input {spec.name!r} is empty, but its other axes are too large")

@@ -17,7 +17,12 @@ from symserve.converter.checkpoint import read_checkpoint
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.kernels import IR_VERSION
 from symserve.converter.layers import following_layers
-from symserve.converter.onnx_source import StatedShapes, import_onnx
+from symserve.converter.onnx_source import (
+    check_against_original,
+    import_onnx,
+    stated_shapes_set_aside,
+    work_out_shapes,
+)
 from symserve.converter.options import Options, Precision
 from symserve.converter.passes import Layout
 from symserve.converter.plan import Plan
@@ -36,6 +41,7 @@ def convert(
     *,
     static: bool = False,
     optimize: bool = True,
+    tune: bool = True,
     layout: Layout = "auto",
     precision: Precision = "float32",
     calibration: str | PathLike[str] | None = None,
@@ -52,6 +58,7 @@ def convert(
     outputs: the layers to return, in place of the graph's own outputs.
     static: keep a leading size of 1, which otherwise becomes a free batch axis.
     optimize: whether to run the passes.
+    tune: whether to rewrite layers that are slow on onnxruntime's CPU kernels.
     layout: "NHWC" for channels-last inputs and outputs; "off" leaves transposes where they are.
     precision: "float16", or "int8", which needs `calibration`.
     calibration: sample inputs, as .npz, .npy or a folder of images.
@@ -65,6 +72,7 @@ def convert(
         [outputs] if isinstance(outputs, str) else outputs or (),
         static,
         optimize,
+        tune,
         layout,
         precision,
         None if calibration is None else Path(calibration),
@@ -85,16 +93,17 @@ def build(path: Path, options: Options, progress: Progress = lambda _: None) -> 
     with errors_naming(path):
         progress("reading")
         if path.suffix.lower() != ".onnx":
-            return _improve(_from_mxnet(path, options, progress), options, progress)
+            model, notes = _from_mxnet(path, options, progress)
+            notes += _optimize(model, options, progress)
+            return _in_precision(model, notes, options, progress)
         if options.params or options.shapes or options.dtypes or options.outputs or options.static:
             raise ConversionError(
                 "--params, --shape, --dtype, --output and --static are for MXNet models"
             )
         model = import_onnx(path)
-        stated = StatedShapes(model)
-        conversion = _improve(Conversion(model, stated.work_out()), options, progress)
-        stated.restore(conversion.model)
-        return conversion
+        with stated_shapes_set_aside(model):
+            notes = work_out_shapes(model) + _optimize(model, options, progress)
+        return _in_precision(model, notes + check_against_original(model, path), options, progress)
 
 
 @contextmanager
@@ -125,15 +134,20 @@ def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
     return Conversion(model, plan.notes())
 
 
-def _improve(conversion: Conversion, options: Options, progress: Progress) -> Conversion:
-    model, notes = conversion
+def _optimize(model: ir.Model, options: Options, progress: Progress) -> list[str]:
     progress("optimizing")
+    tuning = passes.tuning(options.precision) if options.tune else ()
+    chosen = (*passes.PIPELINE, *tuning) if options.optimize else (passes.DEAD_NODES,)
     with following_layers(model):
-        chosen = passes.PIPELINE if options.optimize else (passes.DEAD_NODES,)
-        notes += passes.optimize(model, options.layout, chosen)
+        return passes.optimize(model, options.layout, chosen)
+
+
+def _in_precision(
+    model: ir.Model, notes: list[str], options: Options, progress: Progress
+) -> Conversion:
     if options.precision == "float32":
-        return conversion
-    from symserve.converter.precision import lower_precision
+        return Conversion(model, notes)
+    from symserve.converter.precision import lower_precision  # loads the quantizer
 
     model, report = lower_precision(model, options, progress)
     return Conversion(model, notes + report)

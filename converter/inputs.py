@@ -74,10 +74,11 @@ def candidate_inputs(
             readers.setdefault(edge.node, []).append((node, position))
     types = [_dtype(variable, dtypes) for variable in variables]
     options = [[given[v.name]] if v.name in given else _guesses(v, readers) for v in variables]
+    channels_last = [v for v in variables if _rank_clue(v, readers) == ("axes", [0, 3, 1, 2])]
     for choice in islice(_nearest_first(options), _MAX_GUESSES):
         can_free = not static and any(shape[:1] == (1,) for shape in choice)
         for free_ones in (True, False) if can_free else (False,):
-            described = _name_axes(variables, choice, given.keys(), free_ones)
+            described = _name_axes(variables, choice, given.keys(), channels_last, free_ones)
             yield [Input(v.name, t, s) for v, t, s in zip(variables, types, described, strict=True)]
 
 
@@ -140,23 +141,29 @@ def _guesses(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> 
 
 
 def _likely_rank(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> int:
-    """What the nearest reader that cares about rank expects."""
+    key, numbers = _rank_clue(variable, readers)
+    ranks = {"kernel": len(numbers) + 2, "axes": len(numbers), "pad_width": len(numbers) // 2}
+    return min(ranks.get(key, {"lengths": 1, "RNN": 3}.get(key, 2)), MAX_RANK)
+
+
+def _rank_clue(
+    variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]
+) -> tuple[str, list[int]]:
+    """What the nearest reader that cares about rank says: an attribute, or just what it is."""
     queue = deque(readers.get(variable, ()))
     for _ in range(100):
         if not queue:
             break
         node, position = queue.popleft()
-        for key, extra in (("kernel", 2), ("axes", 0), ("pad_width", None)):
-            if entries := len(re.findall(r"\d+", node.attrs.get(key, ""))):
-                return min(entries // 2 if extra is None else entries + extra, MAX_RANK)
+        for key in ("kernel", "axes", "pad_width"):
+            if numbers := re.findall(r"[0-9]{1,9}", node.attrs.get(key, "")):
+                return key, list(map(int, numbers))
         if node.op.startswith("Sequence") and position == 1:
-            return 1
-        if node.op == "RNN":
-            return 3
-        if node.op in ("FullyConnected", "Embedding", "Flatten", "Reshape"):
-            break
+            return "lengths", []
+        if node.op in ("RNN", "FullyConnected", "Embedding", "Flatten", "Reshape"):
+            return node.op, []
         queue += readers.get(node, ())
-    return 2
+    return "", []
 
 
 def _nearest_first(options: Sequence[Sequence[ShapeSpec]]) -> Iterator[list[ShapeSpec]]:
@@ -167,7 +174,11 @@ def _nearest_first(options: Sequence[Sequence[ShapeSpec]]) -> Iterator[list[Shap
 
 
 def _name_axes(
-    variables: Sequence[Node], shapes: Sequence[ShapeSpec], given: Collection[str], free_ones: bool
+    variables: Sequence[Node],
+    shapes: Sequence[ShapeSpec],
+    given: Collection[str],
+    channels_last: Collection[Node],
+    free_ones: bool,
 ) -> Iterator[tuple[int | FreeAxis, ...]]:
     taken = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
 
@@ -179,6 +190,8 @@ def _name_axes(
     batch = FreeAxis(fresh("N"), Origin.FREED) if free_ones else 1
     for variable, shape in zip(variables, shapes, strict=True):
         letters = _AXIS_LETTERS.get(len(shape), "D" * len(shape))
+        if len(shape) == 4 and variable in channels_last:
+            letters = "NHWC"
         hints = () if variable.name in given else _stored_shape(variable)
         origin = Origin.OPEN if variable.name in given else Origin.GUESSED
         dims: list[int | FreeAxis] = []

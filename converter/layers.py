@@ -25,7 +25,7 @@ def following_layers(model: ir.Model) -> Iterator[None]:
         for value in _values(model.graph)
         for layer, axes in value.meta.pop("layers", {}).items()
     }
-    orders = {value.name: value.meta.pop("transposed", None) for value in model.graph.inputs}
+    orders = {value.name: value.meta.get("transposed") for value in model.graph.inputs}
     examples = {
         name: apply(orders.get(name) or identity(len(shape)), shape)
         for name, shape in metadata.example_shapes.items()

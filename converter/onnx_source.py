@@ -1,6 +1,8 @@
 """Bring an ONNX file from any exporter into the form that the passes expect."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import onnx
@@ -9,13 +11,19 @@ from google.protobuf.message import DecodeError
 from onnx import version_converter
 from onnx_ir.passes import common
 
+from symserve.converter.agreement import Agreement, Runner
 from symserve.converter.kernels import IR_VERSION, OPSET
+from symserve.converter.layers import following_layers
 from symserve.converter.passes import CONSTANTS, NO_OPS, optimize
 from symserve.converter.passes.editor import dims
+from symserve.converter.passes.permutation import apply, reverse
+from symserve.converter.samples import made_up_samples
+from symserve.converter.writer import fits_one_file
 from symserve.errors import ConversionError
 
 #: Each round can resolve one more shape that is computed from the result of a computed Reshape.
 _MAX_ROUNDS = 50
+_MAX_ERROR = 0.02
 
 
 def load_onnx(path: Path) -> ir.Model:
@@ -57,53 +65,66 @@ def import_onnx(path: Path) -> ir.Model:
     return model
 
 
-class StatedShapes:
-    """Exporters leave stale shapes, and give one name to axes that need not be equal.
+def check_against_original(model: ir.Model, path: Path) -> list[str]:
+    """Another exporter's file has been through ONNX's version converter as well as our passes."""
+    unchecked = ["not compared with the original, for want of an input that gives a fixed result"]
+    if not fits_one_file(model):
+        return []
+    samples, original = made_up_samples(model, 1), Runner(path)
+    # Inputs and outputs that became channels-last are turned back for the comparison.
+    inputs, outputs = (
+        [v.meta.get("transposed") for v in ends]
+        for ends in (model.graph.inputs, model.graph.outputs)
+    )
+    before = {
+        name: array.transpose(reverse(order)) if order else array
+        for (name, array), order in zip(samples[0].items(), inputs, strict=True)
+    }
+    try:
+        first, second = original.run([before, before])
+    except ConversionError:
+        return unchecked
+    if Agreement.between([first], [second]).largest_error:
+        return unchecked
+    del original
+    expected = [
+        array.transpose(order) if order else array
+        for array, order in zip(first, outputs, strict=True)
+    ]
+    agreement = Agreement.between(Runner(ir.to_proto(model)).run(samples), [expected])
+    if agreement.relative_error > _MAX_ERROR:
+        raise ConversionError(f"optimizing changed its results on a random input ({agreement})")
+    return [f"matches the original on a random input, to within {agreement.largest_error:.1e}"]
 
-    So their word is set aside while the model is optimized.
-    """
 
-    def __init__(self, model: ir.Model) -> None:
-        self._model, self._trusted = model, model.producer_name == "symserve"
-        self._ranks = {v.name: len(v.shape) for v in model.graph.outputs if v.shape is not None}
-        #: The exporter's name for each free axis of an input, by a name of its own.
-        self._names: dict[str | None, str | None] = {}
+@contextmanager
+def stated_shapes_set_aside(model: ir.Model) -> Iterator[None]:
+    """Exporters leave stale shapes, and give one name to axes that need not be equal."""
+    graph, names = model.graph, (f"axis{number}" for number in count())
+    stated = [dims(value) for value in (*graph.inputs, *graph.outputs)]
+    for value in graph.inputs:
+        if (shape := dims(value)) is not None:
+            value.shape = ir.Shape(
+                d if isinstance(d, int) and d > 0 else next(names) for d in shape
+            )
+    yield
+    _forget_shapes(graph)
+    for value, shape in zip((*graph.inputs, *graph.outputs), stated, strict=True):
+        order = value.meta.get("transposed")
+        value.shape = None if shape is None else ir.Shape(apply(order, shape) if order else shape)
 
-    def work_out(self) -> list[str]:
-        """Infer every shape afresh, and say what that allowed to be folded."""
-        if self._trusted:
-            return []
-        graph, nodes = self._model.graph, len(self._model.graph)
-        for value in graph.inputs:
-            if (shape := dims(value)) is not None:
-                value.shape = ir.Shape(map(self._own_name, shape))
-        for _ in range(_MAX_ROUNDS):
-            _forget_shapes(graph)
-            infer_shapes(self._model)
-            if not optimize(self._model, passes=(CONSTANTS, NO_OPS)):
-                break
-        folded = nodes - len(graph)
-        return [f"{folded:,} nodes of constants and shape arithmetic folded"] * (folded > 0)
 
-    def restore(self, model: ir.Model) -> None:
-        if self._trusted:
-            return
-        ends = {value: dims(value) for value in (*model.graph.inputs, *model.graph.outputs)}
+def work_out_shapes(model: ir.Model) -> list[str]:
+    """Infer every shape afresh, and say what that allowed to be folded."""
+    nodes = len(model.graph)
+    for _ in range(_MAX_ROUNDS):
         _forget_shapes(model.graph)
-        for value, shape in ends.items():
-            if shape is not None:
-                value.shape = ir.Shape(
-                    d if isinstance(d, int) else self._names.get(d) for d in shape
-                )
-            elif value.name in self._ranks:
-                value.shape = ir.Shape([None] * self._ranks[value.name])
-
-    def _own_name(self, dim: int | str | None) -> int | str:
-        if isinstance(dim, int) and dim > 0:
-            return dim
-        name = f"axis{len(self._names)}"
-        self._names[name] = None if isinstance(dim, int) else dim
-        return name
+        infer_shapes(model)
+        with following_layers(model):
+            if not optimize(model, passes=(CONSTANTS, NO_OPS)):
+                break
+    folded = nodes - len(model.graph)
+    return [f"{folded:,} nodes of constants and shape arithmetic folded"] * (folded > 0)
 
 
 def _forget_shapes(graph: ir.Graph) -> None:

@@ -22,6 +22,7 @@ class Options:
     outputs: Sequence[str] = ()
     static: bool = False
     optimize: bool = True
+    tune: bool = True
     layout: Layout = "auto"
     precision: Precision = "float32"
     calibration: Path | None = None

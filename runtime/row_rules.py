@@ -94,6 +94,12 @@ def _one_result(use: Use) -> Collection[int]:
     return use.all_but() if any(use.node.output[1:]) else use.all_but(0)
 
 
+def _convolution(use: Use) -> Collection[int]:
+    sizes = {*use.attribute("kernel_shape", [0]), *use.attribute("strides", ())}
+    pointwise = sizes == {1} and not any(use.attribute("pads", ()))
+    return [1] if pointwise else use.all_but(0)
+
+
 def _matmul(use: Use) -> Collection[int]:
     return [-1 if use.position == 0 or use.rank == 1 else -2]
 
@@ -143,7 +149,8 @@ _register(
     "Dropout",
     Rule(lambda use: use.all_but() if any(use.setting(2, "") or ()) else (), reads_settings=True),
 )
-_register(SPATIAL, Rule(_one_result))
+_register(SPATIAL - {"Conv"}, Rule(_one_result))
+_register("Conv", Rule(_convolution))
 _register("ConvInteger GroupNormalization QLinearConv Upsample", Rule(_all_but_first))
 _register("GridSample", Rule(_all_but_first, data=(0, 1)))
 _register("Resize", Rule(_resize, shape=3))

@@ -90,7 +90,11 @@ def examine(session: Session) -> Behaviour:
 def _follow_data(graph: GraphProto, session: Session) -> set[str]:
     """Check that input values reach no shape. Returns the tensors that the proof reads."""
     from_values, from_shapes, settings = set(session.inputs), set[str](), set[str]()
+    to_come = {name for node in graph.node for name in node.output if name}
     for node in graph.node:
+        if to_come.intersection(node.input):  # which onnxruntime tolerates
+            raise _Doubt("its nodes are out of order")
+        to_come.difference_update(node.output)
         if (rule := rule_for(node)) is None:
             raise _Doubt(f"{node.op_type} is not known to keep rows apart")
         for position, name in enumerate(node.input):

@@ -9,17 +9,22 @@ from symserve.converter.lowering.casts import FLOAT64, is_float, of_one_type, wi
 from symserve.converter.lowering.normalization import along
 from symserve.converter.lowering.permuting import distinct_axes
 from symserve.converter.registry import lowering, numbered
-from symserve.converter.sizes import Dim, product
+from symserve.converter.sizes import Dim, at_least, product
 from symserve.converter.symbol import Node
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
 
 #: Takes a tensor, the axes to reduce, and whether to keep them with size 1.
 Reducer = Callable[[Value, Sequence[int], bool], Value]
+#: MXNet compensates for rounding as it adds. Over this many terms, plain float32 would drift.
+_LONG_SUM = 1 << 16
 
 
 def reduce(op: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """One of ONNX's reductions, except that no axes mean none rather than all."""
+    terms = count(x, axes)
+    if op in ("ReduceSum", "ReduceMean") and x.dtype == FLOAT32 and at_least(terms, _LONG_SUM):
+        return reduce(op, x.astype(FLOAT64), axes, keepdims).astype(FLOAT32)
     return x.g.multi(op, 1, x, axes, keepdims=int(keepdims))[0] if axes else x
 
 

@@ -14,10 +14,17 @@ from symserve.converter.passes.fold_affine import fold_into_earlier_layer, fold_
 from symserve.converter.passes.fold_constants import fold_constants
 from symserve.converter.passes.fold_pad import fold_pad
 from symserve.converter.passes.fuse_activations import fuse_activations
+from symserve.converter.passes.fuse_clamps import fuse_clamps
 from symserve.converter.passes.fuse_layer_norm import fuse_layer_norm
 from symserve.converter.passes.layout import optimize_layout
 from symserve.converter.passes.merge_repeats import merge_repeats
 from symserve.converter.passes.remove_no_ops import remove_no_ops
+from symserve.converter.passes.tune_for_cpu import (
+    batch_norm_as_convolution,
+    keep_layer_norm_apart,
+    stream_dense_weights,
+    unfold_prelu,
+)
 from symserve.errors import ConversionError
 
 #: `auto` moves transposes to where they cost least. `NHWC` also makes the ends channels-last.
@@ -49,6 +56,7 @@ PIPELINE = (
     # Before the layout pass, which could move a transpose into the middle of a pattern.
     Pass("layer norms fused", fuse_layer_norm),
     Pass("activations fused", fuse_activations),
+    Pass("activations fused", fuse_clamps),
     LAYOUT,
     # With the transposes gone, reshapes meet each other, and pads and scales meet their layers.
     NO_OPS,
@@ -58,6 +66,15 @@ PIPELINE = (
     Pass("scales and shifts folded", fold_into_later_layer),
     DEAD_NODES,
 )
+#: By precision. They run after all the others, which would undo them.
+_TUNING = {
+    "float32": (unfold_prelu, stream_dense_weights, keep_layer_norm_apart),
+    "int8": (batch_norm_as_convolution, keep_layer_norm_apart),
+}
+
+
+def tuning(precision: str) -> tuple[Pass, ...]:
+    return tuple(Pass("layers tuned for the CPU", step) for step in _TUNING.get(precision, ()))
 
 
 def optimize(

@@ -34,9 +34,9 @@ def make_ends_channels_last(edit: Editor) -> list[str]:
             else:
                 restored = transposed(edit, value, reverse(TO_CHANNELS_LAST))
                 edit.inherit_layers(restored, value)
-                value.meta["transposed"] = TO_CHANNELS_LAST
                 for reader, position in readers:
                     reader.replace_input_with(position, restored)
+            value.meta["transposed"] = TO_CHANNELS_LAST
             changed.append(value.name or "")
     if not changed and not already:
         layout_name = apply_to_layout(TO_CHANNELS_LAST, "NCHW")

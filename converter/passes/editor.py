@@ -1,5 +1,6 @@
 """What the passes share: reading nodes, and changing a graph without losing track of its layers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from symserve.converter.passes.permutation import Permutation, compose, identity
 
 #: A name is a free axis, and None one of which nothing is known.
 Dims: TypeAlias = tuple[int | str | None, ...]
+
+_OWN_SUFFIXES = re.compile(r"(/([A-Z]\w*(:\d+)?|transposed|inner)){1,3}$")
 
 
 def op_of(node: ir.Node | None) -> str | None:
@@ -145,7 +148,8 @@ class Editor:
         By default it stands right after the making of its first input.
         """
         source = inputs[0] or like
-        name = self.unique(f"{source.name if before is None else before.name}/{op}")
+        stem = _OWN_SUFFIXES.sub("", (source.name if before is None else before.name) or "")
+        name = self.unique(f"{stem}/{op}")
         known = dims(like) if shape is None else shape
         result = ir.Value(
             name=self.unique(f"{name}:0"),

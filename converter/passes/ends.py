@@ -34,3 +34,4 @@ def unshield_outputs(edit: Editor) -> None:
                 graph.outputs[index] = value
                 graph.remove(node, safe=True)
                 value.name, value.type, value.shape = shield.name, shield.type, shield.shape
+                value.meta.update(shield.meta)

@@ -40,7 +40,7 @@ class _Affine(NamedTuple):
 def fold_into_earlier_layer(edit: Editor) -> int:
     changes = 0
     for node in edit.nodes(*_AFFINE):
-        affine = _as_affine(node)
+        affine = as_affine(node)
         layer = feeder(affine.source, *_LAYERS) if affine else None
         if affine and layer and (parameters := _parameters(layer)):
             weight, bias = parameters
@@ -55,7 +55,7 @@ def fold_into_earlier_layer(edit: Editor) -> int:
 def fold_into_later_layer(edit: Editor) -> int:
     changes = 0
     for layer in edit.nodes("Conv", "Gemm"):
-        while (node := feeder(first(layer), *_AFFINE)) and (affine := _as_affine(node)):
+        while (node := feeder(first(layer), *_AFFINE)) and (affine := as_affine(node)):
             if not _fold_forward(edit, layer, affine):
                 break
             edit.set_input(layer, 0, affine.source)
@@ -78,7 +78,7 @@ def _fold_forward(edit: Editor, layer: ir.Node, affine: _Affine) -> bool:
     return _store(edit, layer, _scaled(layer, weight, affine.scale, outputs=False), bias)
 
 
-def _as_affine(node: ir.Node) -> _Affine | None:
+def as_affine(node: ir.Node) -> _Affine | None:
     """The node as a scale and a shift along axis 1, if it is one."""
     with np.errstate(all="ignore"):
         if node.op_type == "BatchNormalization":

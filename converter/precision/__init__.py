@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 import onnx
 import onnx_ir as ir
 
+from symserve.converter.agreement import Agreement, Runner, speed_up
 from symserve.converter.options import Options
 from symserve.converter.passes.editor import is_constant, op_of
-from symserve.converter.precision.agreement import Agreement, Runner, speed_up
 from symserve.converter.precision.float16 import Float16
 from symserve.converter.precision.int8 import Int8
-from symserve.converter.precision.samples import Feed, read_samples, split
+from symserve.converter.samples import Feed, read_samples, split
 from symserve.converter.writer import fits_one_file
 from symserve.errors import ConversionError
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from onnxruntime import quantization
 from onnxruntime.quantization import QDQQuantizer, QuantType
 
-from symserve.converter.precision.samples import Feed
+from symserve.converter.samples import Feed
 from symserve.metadata import KEY, Metadata, Place
 from symserve.ops.providers import CPU
 from symserve.ops.standard import names
@@ -59,6 +59,7 @@ class Int8:
             extra_options={"OpTypesToExcludeOutputQuantization": sorted(_DENSE)},
         )
         result: onnx.ModelProto = quantizer.quantize_model()
+        quantizer.model.topological_sort()
         result.producer_name, result.producer_version = (
             self._model.producer_name,
             self._model.producer_version,

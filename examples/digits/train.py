@@ -1,4 +1,4 @@
-"""Train the example checkpoint with MXNet, and write a sample request for it.
+"""Train the example checkpoint with MXNet, and write sample inputs for it.
 
     pip install mxnet==1.9.1 numpy==1.23.5 scikit-learn      # Python 3.10
     python train.py
@@ -57,6 +57,10 @@ def main():
     rows = ",\n".join("    " + ",".join(f"{int(v):3}" for v in row) for row in images[seven, 0])
     tensor = f'"name": "data", "datatype": "FP32", "shape": [1, 1, 8, 8], "data": [\n{rows}\n]'
     (HERE / "request.json").write_text(f'{{"inputs": [{{{tensor}}}]}}\n')
+    np.savez_compressed(HERE / "samples.npz", data=images[:200].astype("uint8"))
+    np.savez_compressed(
+        HERE / "held_out.npz", data=images[-HELD_OUT:].astype("uint8"), label=labels[-HELD_OUT:]
+    )
 
 
 if __name__ == "__main__":

@@ -28,6 +28,11 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 @conversion_options
 @click.option("--optimize/--no-optimize", default=True, help="Whether to run the passes.")
 @click.option(
+    "--tune/--no-tune",
+    default=True,
+    help="Whether to rewrite layers that are slow on onnxruntime's CPU kernels.",
+)
+@click.option(
     "--layout",
     type=click.Choice(["auto", "NHWC", "off"], case_sensitive=False),
     default="auto",

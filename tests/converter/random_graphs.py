@@ -71,6 +71,9 @@ class RandomGraph:
     def draw_unary(self, x, shape):
         self.add(self.pick(["Relu", "Tanh", "Neg", "Identity"]), [x], shape)
 
+    def draw_bound(self, x, shape):
+        self.add(self.pick(["Max", "Min"]), [x, self.weight()], shape)
+
     def draw_binary(self, x, shape):
         def fits(other):
             return len(other) <= len(shape) and all(

@@ -189,3 +189,15 @@ def test_the_file_is_standard_and_folded():
 def test_a_second_lowering_of_one_name_is_an_error():
     with pytest.raises(ValueError, match="already has a lowering"):
         lowering("Convolution")(lambda g, data: data)
+
+
+def test_a_long_sum_does_not_drift(s, tmp_path):
+    s.add("sum", s.variable())
+    session = Session(symserve.convert(s.save(tmp_path), shapes={"data": [10**7]}))
+    (total,) = session.run({"data": np.full(10**7, 0.1, np.float32)}).values()
+    assert total == pytest.approx(1e6, rel=1e-6)
+
+
+def test_a_channels_last_input_has_its_axes_named_so(s, ends):
+    s.convolution(s.add("transpose", s.variable(), axes=(0, 3, 1, 2)), 3, 4)
+    assert ends()[0] == {"data": ("N", "H", "W", 3)}

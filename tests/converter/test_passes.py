@@ -15,6 +15,7 @@ from symserve.converter.onnx_source import infer_shapes
 from symserve.converter.passes import permutation
 from symserve.converter.passes.layout import CHANNELS_LAST_DOMAIN, optimize_layout
 from symserve.metadata import Metadata, Place
+from symserve.runtime.rows import examine
 from tests.converter.random_graphs import RandomGraph
 from tests.support import DIGITS, SHARED_MODELS, count, model, needs_shared
 
@@ -179,6 +180,8 @@ CONSTANTS = """<
         ("a = Pad(x, around, one) y = Conv(a, w)", "Pad Conv"),
         ("a = Conv(x, w) b = Mul(a, scale) y = Add(a, b)", "Conv Mul Add"),
         ("a = Conv(x, w) y = Mul(a, pair)", "Conv Mul"),
+        ("z = Sub(one, one) a = Max(x, z) y = Min(a, half)", "Clip"),
+        ("a = Max(x, one) y = Min(a, half)", "Clip Clip"),
         ("a = Relu(x) b = Relu(x) c = Add(a, naught) y = Mul(c, b)", "Relu Mul"),
         ("a = Relu(x) b = Add(a, tiny) y = Log(b)", "Relu Add Log"),
         ("a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half)", "Gelu"),
@@ -207,6 +210,48 @@ def test_what_is_left(body, left, tmp_path):
     assert_close(run(result, feed), run(original, feed))
 
 
+def with_weights(text, **shapes):
+    proto, random = model(text), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weight = random.normal(size=shape).astype(np.float32)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return proto
+
+
+def test_prelu_is_unfolded_exactly_unless_tuning_is_off(convert):
+    original = with_weights(
+        "(float[N, 8, H, W] x) => (float[N, 8, H, W] y) { y = PRelu(x, a) }", a=(8, 1, 1)
+    )
+    x = np.resize(np.float32([-2.5, 0, 1e-30, 7, np.inf, -np.inf, np.nan]), (2, 8, 3, 5))
+    tuned = convert(original)
+    assert (count(tuned, "PRelu"), count(convert(original, tune=False), "PRelu")) == (0, 1)
+    np.testing.assert_array_equal(
+        symserve.Session(tuned).run({"x": x})["y"], run(original, {"x": x})["y"]
+    )
+
+
+def test_a_tuned_transformer_layer_keeps_its_results_and_its_batching(convert):
+    body = "a = MatMul(x, w) c = Add(b, a) d = Add(c, x) y = LayerNormalization(d, b)"
+    original = with_weights(
+        f"(float[N, T, 512] x) => (float[N, T, 512] y) {{ {body} }}", w=(512, 512), b=512
+    )
+    feed = {"x": np.random.default_rng(1).normal(size=(2, 5, 512)).astype(np.float32)}
+    tuned = convert(original)
+    assert [count(tuned, op) for op in ("MatMul", "Add", "Conv")] == [0, 0, 1]
+    assert_close(symserve.Session(tuned).run(feed), run(original, feed))
+    assert examine(symserve.Session(tuned)).batching_obstacle is None
+
+
+def test_an_onnx_file_whose_results_would_change_is_refused(convert, monkeypatch):
+    def sabotage(edit):
+        next(edit.nodes("Relu")).op_type = "Neg"
+        return 1
+
+    monkeypatch.setattr(passes, "PIPELINE", (passes.Pass("", sabotage),))
+    with pytest.raises(symserve.ConversionError, match="changed its results"):
+        convert(model("(float[N, 9] x) => (float[N, 9] y) { y = Relu(x) }"))
+
+
 def test_random_nodes_are_not_merged(convert):
     text = "(float[9] x) => (float[9] y) { a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
     assert count(convert(model(text)), "RandomUniformLike") == 2
@@ -215,7 +260,10 @@ def test_random_nodes_are_not_merged(convert):
 def test_an_exporters_axis_names_are_kept_but_not_trusted(convert):
     text = "(float[n, 2] a, float[n, 2] b) => (float[n, 2] y) { s = Shape(b) y = Expand(a, s) }"
     result = convert(model(text, opset=13))
-    assert result.graph.input == model(text).graph.input
+    assert (result.graph.input, result.graph.output) == (
+        model(text).graph.input,
+        model(text).graph.output,
+    )
     assert run(result, {"a": np.ones((1, 2), "f"), "b": np.ones((3, 2), "f")})["y"].shape == (3, 2)
 
 

@@ -112,6 +112,7 @@ def test_a_batched_model_gives_each_row_what_it_gets_alone(steps, rows):
         "(float[N, 4] x, float[4] b) => (float[N, 4] y) { y = Add(x, b) }",
         "(float[N, 4] x, float[M, 4] b) => (float[N, M] y) { y = Gemm<transB = 1>(x, b) }",
         "(float[N, 1, 4] x) => (float[N, 1, 2] y, int64[N, 1, 2] i) { y, i = MaxPool<kernel_shape = [2], strides = [2]>(x) }",
+        "(float[N, 4] x) => (float[N, 4] y) { m = ReduceMax(r) r = Relu(x) y = Div(x, m) }",
         # Alone, a request of 6 values fails; two together would pass, with their values mixed.
         "(float[N, T] x) => (float[N, T] y) <int64[2] s = {-1, 4}> { t = Reshape(x, s) u = Softmax(t) v = Shape(x) y = Reshape(u, v) }",
     ],

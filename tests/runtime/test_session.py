@@ -112,7 +112,7 @@ def test_onnxruntime_falling_back_to_the_cpu_is_an_error(monkeypatch):
         onnxruntime, "get_available_providers", lambda: [providers.CUDA, providers.CPU]
     )
     monkeypatch.setattr(
-        providers, "_open", lambda source, threads, _: real(source, threads, [providers.CPU])
+        providers, "_open", lambda source, options, _: real(source, options, [providers.CPU])
     )
     with pytest.raises(ModelError, match="libraries did not load"):
         Session(model(PAIR), device="cuda")

@@ -1,4 +1,4 @@
-"""The inputs on which a lower precision is calibrated and judged."""
+"""The inputs on which a rewritten model is calibrated and judged."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
-from PIL import Image, ImageOps
 
 from symserve.arrays import UNNAMED, read_arrays
 from symserve.converter.options import Options
@@ -30,7 +29,7 @@ def read_samples(model: ir.Model, options: Options) -> tuple[list[Feed], str]:
     """One feed for each run, and what to call them."""
     inputs, path = {value.name or "": value for value in model.graph.inputs}, options.calibration
     if path is None:
-        return _made_up(inputs, Metadata.read(model.metadata_props)), "random inputs"
+        return made_up_samples(model, _MADE_UP_SAMPLES), "random inputs"
     if path.is_dir():
         mean, std = (list(values) for values in (options.mean or [0], options.std or [1]))
         return _images(path, inputs, mean, std), f"images as (RGB 0-255 - {mean}) / {std}"
@@ -93,8 +92,9 @@ def _sized(shape: Dims, free: int) -> list[int]:
     return [dim if isinstance(dim, int) else free if axis else 1 for axis, dim in enumerate(shape)]
 
 
-def _made_up(inputs: Mapping[str, ir.Value], metadata: Metadata) -> list[Feed]:
-    random = np.random.default_rng(0)
+def made_up_samples(model: ir.Model, count: int) -> list[Feed]:
+    inputs = {value.name or "": value for value in model.graph.inputs}
+    metadata, random = Metadata.read(model.metadata_props), np.random.default_rng(0)
 
     def draw(name: str, value: ir.Value) -> Array:
         shape = metadata.example_shapes.get(name) or _sized(dims(value) or (), _OTHER_SIZE)
@@ -102,14 +102,14 @@ def _made_up(inputs: Mapping[str, ir.Value], metadata: Metadata) -> list[Feed]:
         numbers = random.uniform(0, 2, shape) if len(shape) > 1 else np.ones(shape)
         return numbers.astype(_dtype(value))
 
-    return [
-        {name: draw(name, value) for name, value in inputs.items()} for _ in range(_MADE_UP_SAMPLES)
-    ]
+    return [{name: draw(name, value) for name, value in inputs.items()} for _ in range(count)]
 
 
 def _images(
     folder: Path, inputs: Mapping[str, ir.Value], mean: list[float], std: list[float]
 ) -> list[Feed]:
+    from PIL import Image, ImageOps
+
     name, value = next(iter(inputs.items()))
     shape = _sized(dims(value) or (), _IMAGE_SIZE)
     if len(inputs) > 1 or len(shape) != 4 or shape[0] != 1 or not {shape[1], shape[3]} & {1, 3}:

@@ -4,13 +4,14 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import onnx
 
 from symserve.converter.params import Array
-from symserve.converter.precision.samples import Feed
+from symserve.converter.samples import Feed
 from symserve.device import Device
 from symserve.errors import ConversionError
 from symserve.ops.engine import ENGINE_ERRORS, engine_message
@@ -22,8 +23,9 @@ _TIMING_SECONDS = 0.5
 
 
 class Runner:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._session, _ = open_session(model.SerializeToString(), Device("cpu"), threads=1)
+    def __init__(self, model: onnx.ModelProto | Path) -> None:
+        source = str(model) if isinstance(model, Path) else model.SerializeToString()
+        self._session, _ = open_session(source, Device("cpu"), threads=1)
 
     def run(self, samples: Sequence[Feed]) -> Results:
         try:
@@ -72,6 +74,10 @@ class Agreement:
 
     @classmethod
     def _of_output(cls, actual: Sequence[Array], expected: Sequence[Array]) -> Self:
+        if not all(
+            isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in expected
+        ):
+            return cls(0, 1, 0)  # text, sequences and maps have no distance
         if [array.shape for array in actual] != [array.shape for array in expected]:
             return cls(math.inf, 0, math.inf)
         got, wanted = (

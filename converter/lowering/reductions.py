@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from symserve.converter.attributes import BOOL, FLOAT32, INT64, DType, Ints
 from symserve.converter.builder import Builder
+from symserve.converter.control import Step, loop
 from symserve.converter.lowering.arithmetic import truth
 from symserve.converter.lowering.casts import FLOAT64, is_float, of_one_type, widened
 from symserve.converter.lowering.normalization import along
@@ -29,11 +30,28 @@ def reduce(op: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Va
 
 
 def total(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    return reduce("ReduceSum", x, axes, keepdims)
+    """Integers wrap around as in MXNet, where onnxruntime's own sum would saturate."""
+    return reduce("ReduceSum", x if is_float(x) else x.astype(INT64), axes, keepdims).astype(
+        x.dtype
+    )
 
 
 def prod(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    return reduce("ReduceProd", x, axes, keepdims)
+    if is_float(x) or not axes:
+        return reduce("ReduceProd", x, axes, keepdims)
+    g = x.g
+    if x.constant is not None:
+        return g.constant(x.constant.prod(tuple(axes), x.dtype, keepdims=keepdims))
+    # onnxruntime multiplies integers as doubles, which neither wrap around nor stay exact.
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    shape = [x.shape[axis] for axis in others]
+    factors = x.transpose(*axes, *others).reshape(count(x, axes), *shape)
+
+    def multiply(turn: Value, products: list[Value]) -> Step:
+        return Step([products[0] * g.Gather(factors, turn)])
+
+    (result,), _ = loop(g, count(x, axes), multiply, [g.full(shape, 1, x.dtype)])
+    return g.Unsqueeze(result, axes) if keepdims else result
 
 
 def mean(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:

@@ -326,3 +326,9 @@ table(
 )
 table("_histogram", 1, lambda g: g(g.among(LEVELS), g.feed([-2, 0, 0, 1, 3])), "i32")
 table("softmax_cross_entropy", 1, lambda g: g(g.x((8, 3), -60, 60), g.index((8,), 0, 2)))
+
+
+@cases("sum prod", 0, "i32 i32 u8")
+def overflow(g: Draw) -> Symbol:
+    largest = np.iinfo(g.dtype).max
+    return g(g.index((3, 4, 2), largest // 2, largest), axis=g.cycle(1, (0, 2)), keepdims=g.flag())

@@ -159,10 +159,10 @@ def _stated_shapes(beside: Mapping[str, File]) -> dict[str, ShapeSpec]:
 
 
 def _labels(beside: Mapping[str, File]) -> tuple[str, ...]:
-    if (file := beside.get("synset.txt")) is None:
+    if (file := beside.get("synset.txt")) is None or not (text := _text(file).rstrip()):
         return ()
     # A blank line within is a class without a name: dropping it would shift all that follow.
-    return tuple(line.strip() for line in re.split(r"\r\n?|\n", _text(file).rstrip()))
+    return tuple(line.strip() for line in re.split(r"\r\n?|\n", text))
 
 
 def _text(file: File) -> str:

@@ -65,15 +65,24 @@ def candidate_inputs(
     dtypes: Mapping[str, DTypeLike],
     *,
     static: bool,
+    from_files: Collection[str],
 ) -> Iterator[list[Input]]:
-    """Descriptions of the inputs to try, best first: at most two if every shape is given."""
+    """Descriptions of the inputs to try, best first."""
     given = {v.name: _checked(v.name, shapes[v.name]) for v in variables if v.name in shapes}
     readers: dict[Node, list[tuple[Node, int]]] = {}
     for node in nodes if len(given) < len(variables) else ():
         for position, edge in enumerate(needed_inputs(node)):
             readers.setdefault(edge.node, []).append((node, position))
     types = [_dtype(variable, dtypes) for variable in variables]
-    options = [[given[v.name]] if v.name in given else _guesses(v, readers) for v in variables]
+
+    def choices(variable: Node) -> list[ShapeSpec]:
+        if (shape := given.get(variable.name)) is None:
+            return _guesses(variable, readers)
+        # SageMaker's files state the batch size of training.
+        loose = variable.name in from_files and not static and shape[:1] not in ((), (1,), (None,))
+        return [(None, *shape[1:]), shape] if loose else [shape]
+
+    options = list(map(choices, variables))
     channels_last = [v for v in variables if _rank_clue(v, readers) == ("axes", [0, 3, 1, 2])]
     for choice in islice(_nearest_first(options), _MAX_GUESSES):
         can_free = not static and any(shape[:1] == (1,) for shape in choice)

@@ -66,6 +66,9 @@ class Plan:
 
     def notes(self) -> list[str]:
         notes = [f"weights from {name}"] if (name := self.checkpoint.params_name) else []
+        variables = {node.name for node in self.checkpoint.symbol.nodes}
+        if strangers := self.checkpoint.shapes.keys() - variables:
+            notes.append(f"its files give a shape for {_listing(strangers)}, which is no input")
         left_out = [edge_name(h) for h in self.checkpoint.symbol.heads if h not in self.heads]
         if left_out and not self.options.outputs:
             notes.append(f"training outputs left out: {', '.join(left_out)}")
@@ -86,7 +89,12 @@ class Plan:
         shapes = {**self.checkpoint.shapes, **self.options.shapes}
         failures: list[tuple[ConversionError, list[Input]]] = []
         for inputs in candidate_inputs(
-            self.nodes, self.inputs, shapes, self.options.dtypes, static=self.options.static
+            self.nodes,
+            self.inputs,
+            shapes,
+            self.options.dtypes,
+            static=self.options.static,
+            from_files=self.checkpoint.shapes.keys() - self.options.shapes.keys(),
         ):
             axes = Axes()
             try:

@@ -17,6 +17,12 @@ _RAISING = Context()
 _RAISING.run(np.seterr, over="raise", invalid="raise")
 
 
+def spell_dims(dims: Sequence[int | str | None]) -> str:
+    """A size that follows from others by a long formula is shown as unknown."""
+    texts = ("?" if dim is None or len(str(dim)) > 24 else str(dim) for dim in dims)
+    return f"[{', '.join(texts)}]"
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
@@ -30,8 +36,7 @@ class TensorSpec:
 
     @property
     def shape_text(self) -> str:
-        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
-        return f"[{', '.join(map(str, dims))}]"
+        return "[...]" if self.shape is None else spell_dims(self.shape)
 
     def check_shape(self, shape: Sequence[int]) -> None:
         if self.shape is None:

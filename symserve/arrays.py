@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +16,13 @@ Array = NDArray[Any]
 
 #: The key of an array that came without a name, as `numpy.savez` would call it.
 UNNAMED = "arr_0"
+
+
+class _Tensor(msgspec.Struct):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[Any]
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -31,7 +39,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
             return {name: np.asarray(array) for name, array in found.items()}
     except (
         EOFError,
-        KeyError,
+        msgspec.ValidationError,
         MemoryError,
         RuntimeError,
         TypeError,
@@ -39,16 +47,14 @@ def read_arrays(path: Path) -> dict[str, Array]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{path}: {cause}") from None
+        raise InputError(f"{path}: {error}") from None
 
 
 def _from_json(document: Any) -> dict[str, Array]:
     match document:
-        case {"inputs": [{"name": _}, *_] as tensors}:
-            return {
-                t["name"]: _array(t["data"], t["datatype"]).reshape(t["shape"]) for t in tensors
-            }
+        case {"inputs": [dict(), *_] as listed}:
+            tensors = msgspec.convert(listed, list[_Tensor])
+            return {t.name: _array(t.data, t.datatype).reshape(t.shape) for t in tensors}
         case dict():
             return {name: _array(values) for name, values in document.items()}
     return {UNNAMED: _array(document)}

@@ -35,12 +35,17 @@ def forward(mx: Any, symbol: Any, known: "dict[str, Any]") -> "list[Any]":
     names = symbol.list_arguments()
     arrays = dict(known)
     if any(name not in known for name in names):  # labels, whose values do not matter
-        shapes = symbol.infer_shape_partial(**{n: known[n].shape for n in names if n in known})[0]
-        for name, shape in zip(names, shapes):  # noqa: B905 (Python 3.6)
+        try:
+            shapes = symbol.infer_shape_partial(**{n: known[n].shape for n in names if n in known})[
+                0
+            ]
+        except mx.MXNetError:
+            shapes = [()] * len(names)
+        for index, name in enumerate(names):
             if name not in known:
-                if "label" not in name or not shape or 0 in shape:
+                if "label" not in name or not shapes[index] or 0 in shapes[index]:
                     raise SystemExit(f"error: give {name!r} with --shape or --inputs")
-                arrays[name] = mx.nd.zeros(shape)
+                arrays[name] = mx.nd.zeros(shapes[index])
     results = mx.nd.CachedOp(symbol)(*[arrays[name] for name in symbol.list_inputs()])
     return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
 
@@ -66,7 +71,7 @@ def main() -> None:
         names = inner.list_outputs()
         wanted = [name if name in names else name + "_output" for name in arguments.output]
         symbol = mx.sym.Group([inner[names.index(name)] for name in wanted])
-    record = {"in:" + name: array for name, array in inputs.items()}
+    record = {"in:" + name: array for name, array in inputs.items() if "label" not in name}
     record["names"] = np.array(symbol.list_outputs())
     record.update({f"out:{i}": array for i, array in enumerate(forward(mx, symbol, known))})
     if arguments.layers:

@@ -56,6 +56,8 @@ def inspect(model: Path, as_json: bool, recipe: Recipe) -> None:
 
 
 def _kind(tensor: Tensor) -> str:
-    if tensor.shape is None:
-        return tensor.dtype or "?"
-    return f"{tensor.dtype} [{', '.join('?' if d is None else str(d) for d in tensor.shape)}]"
+    from symserve.runtime.tensors import spell_dims
+
+    return (
+        f"{tensor.dtype or '?'} {'' if tensor.shape is None else spell_dims(tensor.shape)}".rstrip()
+    )

@@ -37,6 +37,7 @@ def serve(
                 return Session(onnx_file(path, recipe) or converted(path, recipe), target, threads)
 
             models = load_models(paths, load)
+        click.get_current_context().close()  # removes the converted files, now that they are loaded
         server = Server(models, listener)
         click.echo(f"Serving on {url_of(listener)}")
         for name, batcher in models.items():

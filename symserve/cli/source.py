@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +15,6 @@ import click
 from symserve.errors import SymserveError
 
 if TYPE_CHECKING:
-    import onnx
-
     from symserve.converter.options import Options
     from symserve.runtime.tensors import Array
 
@@ -101,12 +100,15 @@ def onnx_file(path: Path, recipe: Recipe) -> Path | None:
     return found[0]
 
 
-def converted(path: Path, recipe: Recipe) -> onnx.ModelProto:
-    from symserve.converter import convert
+def converted(path: Path, recipe: Recipe) -> Path:
+    """In a file that lasts until the command's context closes. Bytes would stay in memory."""
+    from symserve.converter import build
+    from symserve.converter.writer import write_model
 
-    return convert(
-        path, recipe.params, recipe.shapes, recipe.dtypes, recipe.outputs, static=recipe.static
-    )
+    scratch = tempfile.TemporaryDirectory(prefix="symserve-", ignore_cleanup_errors=True)
+    file = Path(click.get_current_context().with_resource(scratch), "converted.onnx")
+    write_model(build(path, recipe.options()).model, file)
+    return file
 
 
 def _pairs(

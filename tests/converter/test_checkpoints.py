@@ -63,7 +63,7 @@ ARCHIVES = {
         "./model-symbol.json": SYMBOL,
         "./._model-symbol.json": "left by macOS",
         "./model-0000.params": PARAMS,
-        "./model-shapes.json": '[{"name": "data", "shape": [1, 1, 8, 8]}]',
+        "./model-shapes.json": '[{"name": "data", "shape": [32, 1, 8, 8]}]',
         "./code/inference.py": TRAP,
     },
 }

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import onnx
 
-from symserve.converter.params import Array
+from symserve.arrays import Array
 from symserve.converter.samples import Feed
 from symserve.device import Device
 from symserve.errors import ConversionError

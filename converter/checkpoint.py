@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import msgspec
 
+from symserve.arrays import Array
 from symserve.converter import archives
 from symserve.converter.archives import File, Files
 from symserve.converter.inputs import ShapeSpec
-from symserve.converter.params import Array, read_params
+from symserve.converter.params import read_params
 from symserve.converter.symbol import Symbol, parse_symbol
 from symserve.errors import ConversionError
 

@@ -10,8 +10,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from symserve.arrays import Array
 from symserve.converter.attributes import DType
-from symserve.converter.params import Array
 from symserve.converter.sizes import Dim, Shape, Size
 from symserve.errors import ConversionError
 from symserve.ops.engine import ENGINE_ERRORS, engine_message, session_options

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx_ir import DataType
 
+from symserve.arrays import Array
 from symserve.errors import ConversionError
-
-Array = NDArray[Any]
 
 #: MXNet's type flags, as they stand in params files and in `__dtype__` attributes.
 DTYPES: tuple[np.dtype[Any], ...] = (

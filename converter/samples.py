@@ -7,9 +7,8 @@ from typing import TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from symserve.arrays import UNNAMED, read_arrays
+from symserve.arrays import UNNAMED, Array, read_arrays
 from symserve.converter.options import Options
-from symserve.converter.params import Array
 from symserve.converter.passes.editor import Dims, dims
 from symserve.errors import ConversionError
 from symserve.metadata import Metadata
@@ -77,7 +76,8 @@ def _runs(array: Array, value: ir.Value, path: Path) -> list[Array]:
         isinstance(dim, int) and dim != size for dim, size in sizes
     ):
         raise ConversionError(
-            f"{path}: {value.name!r} has shape {list(array.shape)}, but the model takes {list(shape)}"
+            f"{path}: {value.name!r} has shape {list(array.shape)}, "
+            f"but the model takes {list(shape)}"
         )
     if runs.dtype.kind not in "biuf" or not np.isfinite(runs).all():
         raise ConversionError(f"{path}: {value.name!r} holds something other than finite numbers")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from symserve.arrays import Array
 from symserve.errors import InputError, OverloadError
 from symserve.runtime.rows import Behaviour
 from symserve.runtime.session import Session
 from symserve.runtime.statistics import Histogram
-from symserve.runtime.tensors import Array
 
 MAX_QUEUED_REQUESTS = 1024
 MAX_BATCH_ROWS = 64

@@ -9,8 +9,8 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
+from symserve.arrays import Array
 from symserve.ops.standard import ELEMENTWISE, REDUCTIONS, SPATIAL
-from symserve.runtime.tensors import Array
 
 
 @dataclass(frozen=True)

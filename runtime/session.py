@@ -11,13 +11,14 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike
 
+from symserve.arrays import Array
 from symserve.device import Device
 from symserve.errors import InputError, ModelError
 from symserve.metadata import Metadata
 from symserve.ops.engine import ENGINE_ERRORS, engine_message
 from symserve.ops.providers import open_session
 from symserve.runtime.cpus import usable_cpus
-from symserve.runtime.tensors import Array, TensorSpec
+from symserve.runtime.tensors import TensorSpec
 
 if TYPE_CHECKING:
     import onnx

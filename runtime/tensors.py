@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from symserve.arrays import Array
 from symserve.errors import InputError
-
-Array = NDArray[Any]
 
 #: A context in which NumPy raises on overflow. Entering it costs a tenth of `numpy.errstate`.
 _RAISING = Context()

@@ -10,9 +10,9 @@ import onnx
 import onnxruntime
 from onnx import external_data_helper, helper, numpy_helper
 
+from symserve.arrays import Array
 from symserve.ops.engine import session_options
 from symserve.ops.providers import CPU
-from symserve.runtime.tensors import Array
 
 #: A larger constant is a weight, whose values decide no shape.
 _MAX_SETTING_SIZE = 1024

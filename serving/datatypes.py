@@ -11,8 +11,9 @@ import simdjson
 from simdjson import Array as JsonArray
 from simdjson import Object as JsonObject
 
+from symserve.arrays import Array
 from symserve.errors import InputError
-from symserve.runtime.tensors import Array, TensorSpec
+from symserve.runtime.tensors import TensorSpec
 
 DATATYPES: dict[np.dtype[Any], str] = {
     np.dtype(bool): "BOOL",

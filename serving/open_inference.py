@@ -7,9 +7,10 @@ from functools import lru_cache, partial
 import orjson
 
 import symserve
+from symserve.arrays import Array
 from symserve.errors import InputError
 from symserve.runtime.session import Session
-from symserve.runtime.tensors import Array, TensorSpec
+from symserve.runtime.tensors import TensorSpec
 from symserve.serving.datatypes import DATATYPES, from_binary, from_json, to_binary, to_json
 from symserve.serving.envelope import Envelope, Source, cut_arrays, read_envelope
 

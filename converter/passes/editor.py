@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from symserve.converter.params import Array
+from symserve.arrays import Array
 from symserve.converter.passes.permutation import Permutation, compose, identity, reverse
 
 #: A name is a free axis, and None one of which nothing is known.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from symserve.converter.params import Array
+from symserve.arrays import Array
 from symserve.converter.passes.editor import (
     Editor,
     attribute,

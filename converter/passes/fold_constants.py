@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from symserve.arrays import Array
 from symserve.converter import kernels
-from symserve.converter.params import Array
 from symserve.converter.passes.editor import (
     Dims,
     Editor,

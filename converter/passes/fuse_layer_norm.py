@@ -64,7 +64,8 @@ def _absorb_parameter(edit: Editor, value: ir.Value, op: str, position: int, wid
     if norm is None or op_of(reader := value.consumers()[0]) != op:
         return
     vector = contents(reader.inputs[first(reader) is value])
-    if vector is not None and vector.ndim <= len(dims(value) or ()):
-        if vector.size == width and vector.shape[-1:] == (width,):
-            edit.set_input(norm, position, vector.ravel())
-            edit.absorb(norm, reader)
+    if vector is None or vector.ndim > len(dims(value) or ()):
+        return
+    if vector.size == width and vector.shape[-1:] == (width,):
+        edit.set_input(norm, position, vector.ravel())
+        edit.absorb(norm, reader)

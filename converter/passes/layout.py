@@ -89,7 +89,8 @@ class _Rewriter:
         shape = apply(made, tensor.shape)
         ready: dict[_Placement, ir.Value] = {needed[0]: tensor.value}
         for port, order in zip(tensor.ports[1:], needed[1:], strict=True):
-            assert port.member is not None and port.position is not None
+            assert port.member is not None
+            assert port.position is not None
             placement = _with_new_axes(port, order)
             if placement not in ready:
                 ready[placement] = self._arrange(ready, shape, placement)

@@ -183,7 +183,7 @@ def _make_best_part_of(orders: Mapping[Member, Permutation]) -> bool:
 def _edges(
     tensor: Tensor, orders: Mapping[Member, Permutation]
 ) -> Iterable[tuple[Hashable, Hashable, float]]:
-    """A layout is paid for if any node that has it stays, or if any node that would get it moves."""
+    """A layout is paid for if a node that has it stays, or if one that would get it moves."""
     changes = [
         (p.member, p.key(), p.key(orders.get(p.member) if p.member else None)) for p in tensor.ports
     ]

@@ -49,9 +49,10 @@ def _unchanged_input(node: ir.Node) -> ir.Value | None:
         return first(node)
     for position in (1, 0) if op in ("Add", "Mul") else (1,) if op in _NEUTRAL else ():
         constant, other = contents(node.inputs[position]), node.inputs[1 - position]
-        if constant is not None and (constant == _NEUTRAL[node.op_type]).all():
-            if constant.ndim == 0 or same_dims(dims(other), dims(result)):
-                return other
+        if constant is None or (constant != _NEUTRAL[node.op_type]).any():
+            continue
+        if constant.ndim == 0 or same_dims(dims(other), dims(result)):
+            return other
     return None
 
 

@@ -6,7 +6,7 @@ They make the graph longer, and may slow other engines, so they can be left out 
 import numpy as np
 import onnx_ir as ir
 
-from symserve.converter.params import Array
+from symserve.arrays import Array
 from symserve.converter.passes.editor import Editor, contents, dims, feeder, first, op_of
 from symserve.converter.passes.fold_affine import as_affine
 from symserve.converter.passes.layout import TO_CHANNELS_LAST, transposed

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import onnx
 
-from symserve.arrays import read_arrays
+from symserve.arrays import Array, read_arrays
 from symserve.errors import InputError
 from symserve.metadata import Place
 from symserve.runtime.session import Session
-from symserve.runtime.tensors import Array
 
 TOLERANCE, COARSE_TOLERANCE = 1e-4, 1e-2
+_LONGEST_TIE = 8
 _COARSE_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8)
 
 
@@ -110,10 +110,46 @@ def compare_outputs(session: Session, recording: Recording, tolerance: float) ->
             f"but the model has {list(session.outputs)}"
         )
     results = session.run(recording.feed(session))
-    return [
-        Difference.between(name, actual, wanted, tolerance)
-        for (name, actual), wanted in zip(results.items(), expected, strict=True)
-    ]
+    differences = _differences(results, expected, tolerance)
+    if not all(d.matches for d in differences) and _has_suppression(session):
+        reordered = _differences(
+            _with_ties_reordered(results, expected, tolerance), expected, tolerance
+        )
+        if all(d.matches for d in reordered):
+            return reordered
+    return differences
+
+
+def _differences(
+    results: dict[str, Array], expected: list[Array], tolerance: float
+) -> list[Difference]:
+    pairs = zip(results.items(), expected, strict=True)
+    return [Difference.between(name, actual, wanted, tolerance) for (name, actual), wanted in pairs]
+
+
+def _has_suppression(session: Session) -> bool:
+    return any(node.op_type in ("NonMaxSuppression", "TopK") for node in session.graph().graph.node)
+
+
+def _with_ties_reordered(
+    results: dict[str, Array], expected: list[Array], tolerance: float
+) -> dict[str, Array]:
+    """Rounding decides the order of detections whose scores all but tie. Neighbours may swap."""
+    shapes = [array.shape for array in expected]
+    if shapes != [a.shape for a in results.values()] or any(
+        len(s) < 2 or s[:2] != shapes[0][:2] for s in shapes
+    ):
+        return results
+    got, wanted = (
+        np.concatenate([a.reshape(*a.shape[:2], -1) for a in side], 2).astype(float)
+        for side in (results.values(), expected)
+    )
+    order = np.tile(np.arange(got.shape[1]), (len(got), 1))
+    for image, row in np.argwhere(~np.isclose(got, wanted, tolerance, tolerance).all(2)):
+        near = order[image, row : row + _LONGEST_TIE]
+        best = np.abs(got[image, near] - wanted[image, row]).max(1).argmin()
+        near[[0, best]] = near[[best, 0]]
+    return {name: array[np.arange(len(got))[:, None], order] for name, array in results.items()}
 
 
 def compare_layers(session: Session, recording: Recording, tolerance: float) -> list[Difference]:

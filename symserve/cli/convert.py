@@ -54,7 +54,8 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--max-error",
     type=click.FloatRange(0),
-    help="The relative error that a lower precision may cause.  [default: 0.01 for float16, 0.15 for int8]",
+    help="The relative error that a lower precision may cause.  "
+    "[default: 0.01 for float16, 0.15 for int8]",
 )
 def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> None:
     """Convert an MXNet model to ONNX, or optimize an ONNX file.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from symserve.arrays import Array
 from symserve.errors import SymserveError
-from symserve.runtime.tensors import Array
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -15,8 +15,8 @@ import click
 from symserve.errors import SymserveError
 
 if TYPE_CHECKING:
+    from symserve.arrays import Array
     from symserve.converter.options import Options
-    from symserve.runtime.tensors import Array
 
 PATH = click.Path(path_type=Path)
 

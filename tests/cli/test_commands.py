@@ -146,6 +146,16 @@ def test_verify_fails_on_one_wrong_value(cli, tmp_path, wrong):
     assert (result.returncode, "DIFFERS" in result.stdout) == (1, True)
 
 
+@pytest.mark.parametrize(("second", "status"), [([0.9, 2, 2, 3, 3], 0), ([0.9, 2, 2, 3, 4], 1)])
+def test_verify_lets_tied_detections_swap(cli, tmp_path, second, status):
+    s = Sketch()
+    s.add("_contrib_box_nms", s.variable(), score_index=0, coord_start=1)
+    boxes = np.float32([[[0.9, 2, 2, 3, 3], [0.9, 0, 0, 1, 1]]])
+    swapped = np.float32([[boxes[0, 1], second]])
+    np.savez(tmp_path / "tied.npz", **{"in:data": boxes, "out:0": swapped})
+    assert cli("verify", s.save(tmp_path), "--expected", "tied.npz").returncode == status
+
+
 def test_verify_names_the_first_layer_that_diverges(cli, tmp_path):
     graph = json.loads((DIGITS / "digits-symbol.json").read_text())
     next(node for node in graph["nodes"] if node["name"] == "relu2")["attrs"]["act_type"] = "tanh"

@@ -8,7 +8,7 @@ serve: .venv/product  ## Serve the example on 127.0.0.1:8080; ARGS adds options
 	$(BIN)/symserve serve examples/digits $(ARGS)
 
 test: .venv/tools
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -85,8 +85,11 @@ class Server:
 
 
 @contextmanager
-def serving(*arguments):
-    command = [sys.executable, "-m", "symserve", "serve", "--port", "0", *map(str, arguments)]
+def serving(*arguments, constants=()):
+    """`constants` are assignments such as "serving.server.KEEP_ALIVE_SECONDS = 1"."""
+    lines = ["import symserve.cli, symserve.serving.server", *(f"symserve.{c}" for c in constants)]
+    script = "; ".join([*lines, "symserve.cli.main()"])
+    command = [sys.executable, "-c", script, "serve", "--port", "0", *map(str, arguments)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:

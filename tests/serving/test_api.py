@@ -202,7 +202,11 @@ def wait_until(condition):
 @pytest.fixture
 def slow_server(tmp_path):
     onnx.save(model(SLOW), tmp_path / "slow.onnx")
-    with serving(tmp_path / "slow.onnx", DIGITS) as server:
+    constants = [
+        "runtime.batching.MAX_QUEUED_REQUESTS = 2",
+        "serving.server.KEEP_ALIVE_SECONDS = 0.4",
+    ]
+    with serving(tmp_path / "slow.onnx", DIGITS, constants=constants) as server:
         yield server
 
 
@@ -238,6 +242,25 @@ def test_work_for_clients_that_hung_up_is_dropped(slow_server):
                 )
     wait_until(lambda: slow_server.metric("symserve_requests_total", code="499") == 2)
     assert slow_server.infer("slow", turns(1))[0] == 200
+
+
+def test_a_full_queue_asks_for_patience(slow_server):
+    with ThreadPoolExecutor() as pool:
+        occupy(slow_server, pool)
+        waiting = [pool.submit(slow_server.infer, "slow", turns(1)) for _ in range(2)]
+        wait_until(lambda: slow_server.metric("symserve_queue_depth", model="slow") == 2)
+        status, headers, _ = slow_server.request(
+            "POST", "/v2/models/slow/infer", json.dumps(turns(1))
+        )
+        assert (status, headers["retry-after"]) == (429, "1")
+        assert [each.result()[0] for each in waiting] == [200, 200]
+
+
+def test_a_connection_is_closed_when_idle_but_not_while_it_waits(slow_server):
+    with slow_server.connect() as connection:
+        connection.request("POST", "/v2/models/slow/infer", json.dumps(turns(3_000_000)).encode())
+        assert b"outputs" in connection.getresponse().read()
+        assert connection.sock.recv(1) == b""
 
 
 def test_shutdown_answers_what_was_accepted(slow_server):

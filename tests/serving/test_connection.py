@@ -134,6 +134,13 @@ def test_an_oversized_body_is_refused_before_it_is_sent(wire):
     assert (status, b"limit of 256 MiB" in body) == (413, True)
 
 
+def test_an_oversized_chunked_body_is_refused_too(wire):
+    wire.send(head("Transfer-Encoding: chunked"))
+    for _ in range(257):
+        wire.send(b"100000\r\n%b\r\n" % bytes(1 << 20))
+    assert wire.reply()[0] == 413
+
+
 @pytest.mark.parametrize(
     "garbage",
     [

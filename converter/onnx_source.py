@@ -15,7 +15,7 @@ from symserve.converter.agreement import Agreement, Runner
 from symserve.converter.kernels import IR_VERSION, OPSET
 from symserve.converter.layers import following_layers
 from symserve.converter.passes import CONSTANTS, NO_OPS, optimize
-from symserve.converter.passes.editor import dims
+from symserve.converter.passes.editor import attribute, dims, set_attribute
 from symserve.converter.passes.permutation import apply, reverse
 from symserve.converter.samples import made_up_samples
 from symserve.converter.writer import fits_one_file
@@ -24,11 +24,21 @@ from symserve.errors import ConversionError
 #: Each round can resolve one more shape that is computed from the result of a computed Reshape.
 _MAX_ROUNDS = 50
 _MAX_ERROR = 0.02
+#: Before it, ONNX infers a pooling window too many under `ceil_mode`, which no engine computes.
+_INFERENCE_OPSET = 22
+_USING_MAPS = ("CastMap", "DictVectorizer", "ZipMap")
 
 
 def load_onnx(path: Path) -> ir.Model:
     try:
-        model = ir.load(path, format="protobuf")
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+            if any(
+                t.HasField("map_type") for t in (value.type, value.type.sequence_type.elem_type)
+            ):
+                value.ClearField("type")  # onnx_ir has no maps
+        model = ir.from_proto(proto)
+        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
     except (DecodeError, ValueError, onnx.checker.ValidationError, ir.serde.SerdeError) as error:
         raise ConversionError(f"not an ONNX model: {error}") from None
     if not model.graph.outputs:
@@ -37,13 +47,20 @@ def load_onnx(path: Path) -> ir.Model:
 
 
 def infer_shapes(model: ir.Model) -> None:
-    with suppress(ir.passes.PassError):
+    opset = model.opset_imports.setdefault("", OPSET)
+    model.opset_imports[""] = _INFERENCE_OPSET if opset == OPSET else opset
+    with suppress(ir.passes.PassError, ir.serde.SerdeError):  # the second, for a map
         common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    model.opset_imports[""] = opset
 
 
 def import_onnx(path: Path) -> ir.Model:
     """At a current opset, with constants as initializers, and with all the shapes that follow."""
     model = load_onnx(path)
+    if any(node.op_type in _USING_MAPS for node in model.graph):
+        raise ConversionError(
+            "a model with maps cannot be optimized (scikit-learn models: export with zipmap=False)"
+        )
     try:
         ir.external_data.load_to_model(model)
         common.InlinePass()(model)
@@ -51,7 +68,7 @@ def import_onnx(path: Path) -> ir.Model:
         common.RemoveInitializersFromInputsPass()(model)
         model.ir_version = max(model.ir_version, IR_VERSION)
         if model.opset_imports.setdefault("", OPSET) < OPSET:
-            model = ir.from_proto(version_converter.convert_version(ir.to_proto(model), OPSET))
+            model = _upgraded(model)
         common.TopologicalSortPass()(model)
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         common.NameFixPass()(model)
@@ -61,8 +78,31 @@ def import_onnx(path: Path) -> ir.Model:
         version_converter.ConvertError,
         onnx.checker.ValidationError,
     ) as error:
-        raise ConversionError(f"it cannot be brought to opset {OPSET}: {error}") from None
+        cause = str(error).rpartition("` failed: ")[2]  # without the place in ONNX's source
+        raise ConversionError(f"it cannot be brought to opset {OPSET}: {cause}") from None
     return model
+
+
+def _upgraded(model: ir.Model) -> ir.Model:
+    _respell_tensorflow_resizing(model.graph)
+    result = ir.from_proto(version_converter.convert_version(ir.to_proto(model), OPSET))
+    # The converter puts its own guesses in place of the shapes that callers rely on.
+    stated = {value.name: value.shape for value in (*model.graph.inputs, *model.graph.outputs)}
+    for value in (*result.graph.inputs, *result.graph.outputs):
+        value.shape = stated[value.name]
+    return result
+
+
+def _respell_tensorflow_resizing(graph: ir.Graph) -> None:
+    """Opset 13 dropped this mode of tf2onnx's. floor(x + 0.5) is x rounded, with ties going up."""
+    for node in graph.all_nodes():
+        if (
+            attribute(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+            and attribute(node, "mode", "nearest") == "nearest"
+            and attribute(node, "nearest_mode") == "floor"
+        ):
+            set_attribute(node, "coordinate_transformation_mode", "half_pixel")
+            set_attribute(node, "nearest_mode", "round_prefer_ceil")
 
 
 def check_against_original(model: ir.Model, path: Path) -> list[str]:
@@ -131,3 +171,6 @@ def _forget_shapes(graph: ir.Graph) -> None:
     for node in graph.all_nodes():
         for value in node.outputs:
             value.shape = None
+    for body in graph.subgraphs():
+        for value in body.inputs:  # a loop tells by the rank how to pass its counter
+            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))

@@ -15,6 +15,8 @@ from symserve.converter.passes.permutation import Permutation, compose, identity
 Dims: TypeAlias = tuple[int | str | None, ...]
 
 _OWN_SUFFIXES = re.compile(r"(/([A-Z]\w*(:\d+)?|transposed|inner)){1,3}$")
+#: The shape that these state is that of what they contain.
+_CONTAINERS = (ir.SequenceType, ir.OptionalType)
 
 
 def op_of(node: ir.Node | None) -> str | None:
@@ -56,7 +58,7 @@ def scalar(value: ir.Value | None) -> float | None:
 
 
 def dims(value: ir.Value | None) -> Dims | None:
-    if value is None or value.shape is None:
+    if value is None or value.shape is None or isinstance(value.type, _CONTAINERS):
         return None
     return tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
 
@@ -162,7 +164,7 @@ class Editor:
         elif (producer := source.producer()) is not None:
             producer.append(node)
         else:
-            self.graph[0].prepend(node)
+            (source.graph or self.graph)[0].prepend(node)
         return result
 
     def set_input(

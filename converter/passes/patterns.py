@@ -32,7 +32,7 @@ def _matches(pattern: Pattern, value: ir.Value | None, bound: Bindings) -> Itera
         if number is not None and math.isclose(number, pattern, rel_tol=1e-6):
             yield bound
     elif (node := value.producer()) is not None and op_of(node) == pattern[0]:
-        inputs = list(node.inputs)
+        inputs = [*node.inputs, *[None] * (len(pattern) - 1 - len(node.inputs))]
         for order in (inputs, inputs[::-1]) if node.op_type in ("Add", "Mul") else (inputs,):
             found = [bound | {node.op_type: value}]
             for part, operand in zip(pattern[1:], order, strict=False):

@@ -62,6 +62,8 @@ def stream_dense_weights(edit: Editor) -> int:
     MatMul waits for each block of the weight and then computes; the convolution does both at once.
     onnxruntime merges the transposes into the reordering that it does anyway.
     """
+    if list(edit.nodes("Compress", "NonMaxSuppression", "NonZero")):
+        return 0  # they may leave no tokens, and a convolution refuses an empty image
     changes = 0
     for node in edit.nodes("MatMul"):
         x, weight, result = first(node), contents(node.inputs[1]), node.outputs[0]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import symserve
 from symserve.converter import passes
+from symserve.converter.inspection import inspect_onnx
 from symserve.converter.layers import following_layers
 from symserve.converter.onnx_source import infer_shapes
 from symserve.converter.passes import permutation
@@ -190,6 +191,7 @@ CONSTANTS = """<
             "Div Erf Add Mul Mul",
         ),
         ("z = Sub(one, one) a = Add(x, three) b = Clip(a, z, six) y = Div(b, six)", "HardSigmoid"),
+        ("z = Sub(one, one) a = Add(x, three) b = Clip(a, z) y = Div(b, six)", "Add Clip Div"),
         (
             "m = ReduceMean(x, last) c = Sub(x, m) s = Pow(c, two) u = ReduceMean(s, last) "
             "e = Add(u, half) d = Sqrt(e) n = Div(c, d) g = Mul(n, pair) y = Add(g, pair)",
@@ -271,6 +273,46 @@ def test_an_old_opset_keeps_its_meaning(convert):
     original = model("(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }", opset=9)
     feed = {"x": np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)}
     assert_close(run(convert(original), feed), run(original, feed))
+
+
+LOOP = "y, z = Loop(turns, , x, x) <body = body (int64 i, bool go, {}) => (bool on, float[] a, float[] b) {{ on = Identity(go) {} }}>"
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        # A body's inputs are not the graph's, and their stated sizes may be stale.
+        (21, LOOP.format("float[N, 8, 5, 5] g, float[] h", "a = PRelu(g, slope) b = Neg(h)")),
+        (21, LOOP.format("float[1, 8, 5, 5] g, float[] h", "s = Shape<end = 1>(g) f = Cast<to = 1>(s) a = Add(g, f) b = Neg(h)")),
+        (21, "s = SequenceConstruct(slope, slope) t = SequenceInsert(s, x) y = SequenceAt(t, turns)"),
+        (11, "p = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x) f = Flatten(p) y = Unsqueeze<axes = [1, 2]>(f)"),
+        (11, 'y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor">(x, scales, scales)'),
+    ],
+)  # fmt: skip
+def test_what_other_exporters_write(opset, body, convert):
+    constants = "<int64 turns = {2}, float[4] scales = {1, 1, 0.5, 2.5}>"
+    original = with_weights(
+        f"(float[N, 8, 5, 5] x) => (float[A, B, C, D] y) {constants} {{ {body} }}", slope=(8, 1, 1)
+    )
+    original.opset_import[0].version = opset
+    feed = {"x": np.random.default_rng(0).normal(size=(3, 8, 5, 5)).astype(np.float32)}
+    assert_close(run(convert(original), feed), run(original, feed))
+
+
+def test_a_dense_layer_still_takes_a_selection_that_is_empty(convert):
+    body = "c = Compress<axis = 0>(x, keep) y = MatMul(c, w)"
+    original = with_weights(
+        f"(float[N, T, 512] x, bool[N] keep) => (float[M, T, 512] y) {{ {body} }}", w=(512, 512)
+    )
+    feed = {"x": np.ones((1, 2, 512), "f"), "keep": np.array([False])}
+    assert run(convert(original), feed)["y"].shape == (0, 2, 512)
+
+
+def test_a_model_with_maps_is_inspected_but_not_optimized(convert, tmp_path):
+    text = "(float[N, 2] x) => (seq(map(int64, float[])) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(x) }"
+    with pytest.raises(symserve.ConversionError, match="zipmap=False"):
+        convert(model(text))
+    assert [layer.op for layer in inspect_onnx(tmp_path / "model.onnx").layers] == ["ZipMap"]
 
 
 def test_the_layout_pass_can_be_switched_off(convert):

@@ -64,7 +64,7 @@ def _dtype(value: ir.Value) -> np.dtype[np.generic]:
 
 def _runs(array: Array, value: ir.Value, path: Path) -> list[Array]:
     """The first axis counts samples: it is the input's batch axis, or one in front of the input."""
-    shape = dims(value) or ()
+    shape = (None,) * array.ndim if value.shape is None else dims(value) or ()
     rows = shape[0] if shape and isinstance(shape[0], int) else 1
     runs = (
         array

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from symserve.converter.agreement import Agreement, Runner, speed_up
 from symserve.converter.options import Options
-from symserve.converter.passes.editor import is_constant, op_of
+from symserve.converter.passes.editor import contents, op_of
 from symserve.converter.precision.float16 import Float16
 from symserve.converter.precision.int8 import Int8
 from symserve.converter.samples import Feed, read_samples, split
@@ -75,6 +75,9 @@ def lower_precision(
             chosen = ranked[: len(groups) - kept]
             result, runner, agreement = attempt(chosen)
 
+    if len(result.graph.node) == len(original.graph.node):  # not one conversion was added
+        raise ConversionError(f"none of its layers can be given {options.precision}")
+
     progress("timing")
     seen = (
         " that calibration also saw"
@@ -93,11 +96,10 @@ def lower_precision(
 def _groups(graph: ir.Graph) -> list[list[str]]:
     """The nodes in order, cut before layers with weights."""
     nodes = list(graph)
-    starts = [
-        i for i, node in enumerate(nodes) if op_of(node) in WEIGHTED and is_constant(node.inputs[1])
-    ]
+    weights = (contents(node.inputs[1]) if op_of(node) in WEIGHTED else None for node in nodes)
+    starts = [i for i, array in enumerate(weights) if array is not None and array.dtype == "f4"]
     if not starts:
-        raise ConversionError("it has no convolution or dense layer to give a lower precision")
+        raise ConversionError("it has no convolution or dense layer with float32 weights to round")
     starts = starts[:: -(-len(starts) // _MAX_GROUPS)]
     ends = [*starts[1:], len(nodes)]
     return [[node.name or "" for node in nodes[a:b]] for a, b in zip(starts, ends, strict=True)]

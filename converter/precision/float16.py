@@ -62,7 +62,8 @@ def _suits(node: ir.Node, floats: list[ir.Value], halved: set[ir.Value]) -> bool
     follows = op_of(node) in _FOLLOWING and bool(computed) and halved.issuperset(computed)
     if not (follows or op_of(node) in _LEADING) or node.outputs[0].dtype != _FULL:
         return False
-    return all(map(_survives, floats))
+    # What another domain's operator makes has no known type, so it could not be cast.
+    return all(v is None or v.dtype for v in node.inputs) and all(map(_survives, floats))
 
 
 def _survives(value: ir.Value) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -19,6 +19,7 @@ _DENSE = names("Gemm MatMul")
 #: Quantized only among convolutions, where that saves leaving int8 and coming back.
 _FOLLOWING = names("Add AveragePool Clip Concat GlobalAveragePool MaxPool Relu")
 _QUANTIZED = sorted({"Conv", *_DENSE, *_FOLLOWING})
+_LARGEST = 1e38
 
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -38,11 +39,17 @@ class Int8:
             calibrator = quantization.create_calibrator(file, _QUANTIZED, tapped, providers=[CPU])
             calibrator.collect_data(_Reader(samples))
             self._ranges = calibrator.compute_data()
+        # A mask holds infinities, or numbers so far apart that no scale spans them.
+        self._ranges.data = {
+            name: seen
+            for name, seen in self._ranges.items()
+            if all(abs(bound) < _LARGEST for bound in seen.range_value)
+        }
 
     def apply(self, nodes: Collection[str]) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        if not (chosen := _quantizable(model.graph, nodes)):
+        if not (chosen := _quantizable(model.graph, nodes, self._ranges.data)):
             return model
         quantizer = QDQQuantizer(
             model,
@@ -68,16 +75,37 @@ class Int8:
         return result
 
 
-def _quantizable(graph: onnx.GraphProto, allowed: Collection[str]) -> list[str]:
-    weights = {t.name for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
+def _quantizable(
+    graph: onnx.GraphProto, allowed: Collection[str], calibrated: Collection[str]
+) -> list[str]:
+    weights = {t.name: t for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
+    axes: dict[str, int] = {}
     chosen, quantized = [], set[str]()
     for node in graph.node:
-        leads = node.op_type in ("Conv", *_DENSE) and node.input[1] in weights
-        follows = node.op_type in _FOLLOWING and quantized.intersection(node.input)
-        if node.name in allowed and not node.domain and (leads or follows):
+        if node.name not in allowed or node.domain:
+            continue
+        if node.op_type in _FOLLOWING:
+            suits = bool(quantized.intersection(node.input))
+        else:  # a weight that two layers share has one set of scales
+            axis = _channel_axis(node, weights)
+            suits = axis is not None and axes.setdefault(node.input[1], axis) == axis
+        results = [] if node.op_type in _DENSE else node.output[:1]
+        if suits and all(n in calibrated or n in weights for n in (node.input[0], *results)):
             chosen.append(node.name)
-            quantized.update(() if node.op_type in _DENSE else node.output)
+            quantized.update(results)
     return chosen
+
+
+def _channel_axis(node: onnx.NodeProto, weights: Mapping[str, onnx.TensorProto]) -> int | None:
+    """Where a layer's weight has its output channels, if the quantizer can scale it by them."""
+    if node.op_type not in ("Conv", *_DENSE) or node.input[1] not in weights:
+        return None
+    shape = weights[node.input[1]].dims
+    if node.op_type == "Conv":
+        return 0
+    axis = 0 if any(each.name == "transB" and each.i for each in node.attribute) else 1
+    biases = (weights[name].dims for name in node.input[2:] if name in weights)
+    return axis if len(shape) == 2 and all(bias == [shape[axis]] for bias in biases) else None
 
 
 def _follow_layers(model: onnx.ModelProto) -> None:

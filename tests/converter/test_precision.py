@@ -87,6 +87,37 @@ def test_float16_leaves_sensitive_operators_and_constants_alone(tmp_path):
     assert results["z"].tolist() == [[1, 0]]
 
 
+def lowered(body, precision, folder):
+    constants = """<float[2, 2] w = {1, 2, 3, 4}, float[3, 2] tied = {1, 2, 3, 4, 5, 6}, float one = {1},
+        float[2, 2, 2] stack = {1, 2, 3, 4, 5, 6, 7, 8}, float[2] mask = {0, -3.4e38}>"""
+    proto = model(f"(float[N, 2] x) => (float[] y) {constants} {{ {body} }}")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(proto, folder / "m.onnx")
+    np.save(folder / "x.npy", np.random.default_rng(0).normal(size=(64, 2)))
+    return symserve.convert(folder / "m.onnx", precision=precision, calibration=folder / "x.npy")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = MatMul(a, stack)",
+        "b = Gemm<transB = 1>(a, tied) y = MatMul(b, tied)",
+        "y = Gemm<transB = 1>(a, tied, one)",
+        "b = Add(a, mask) c = Sub(a, mask) d = Concat<axis = 1>(b, c) e = Tanh(d) y = Concat<axis = 1>(a, e)",
+    ],
+)
+def test_awkward_layers_do_not_stop_the_others(rest, precision, tmp_path):
+    assert weights(lowered(f"a = MatMul(x, w) {rest}", precision, tmp_path), precision)
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_a_model_that_would_stay_float32_is_refused(precision, tmp_path):
+    with pytest.raises(ConversionError, match="none of its layers"):
+        lowered("a = com.microsoft.Gelu(x) y = MatMul(a, w)", precision, tmp_path)
+
+
 @pytest.fixture
 def lopsided(tmp_path):
     """Its second layer reads one huge feature, beside which 8 bits lose all the others."""

@@ -120,7 +120,10 @@ def _pad(use: Use) -> Collection[int]:
 
 def _resize(use: Use) -> Collection[int]:
     crops = use.attribute("coordinate_transformation_mode") == b"tf_crop_and_resize"
-    return use.all_but() if crops else use.all_but(0)
+    scales = use.setting(1 if use.opset < 11 else 2, "scales") or ()
+    axes = use.attribute("axes", range(use.rank))
+    stretches = any(axis % use.rank == 0 and s != 1 for axis, s in zip(axes, scales, strict=False))
+    return use.all_but() if crops or stretches else use.all_but(0)
 
 
 def _recurrent(use: Use) -> Collection[int]:
@@ -151,9 +154,9 @@ _register(
 )
 _register(SPATIAL - {"Conv"}, Rule(_one_result))
 _register("Conv", Rule(_convolution))
-_register("ConvInteger GroupNormalization QLinearConv Upsample", Rule(_all_but_first))
+_register("ConvInteger GroupNormalization QLinearConv", Rule(_all_but_first))
 _register("GridSample", Rule(_all_but_first, data=(0, 1)))
-_register("Resize", Rule(_resize, shape=3))
+_register("Resize Upsample", Rule(_resize, shape=3, reads_settings=True))
 _register("Hardmax LogSoftmax Softmax", Rule(_softmax))
 _register("LayerNormalization RMSNormalization", Rule(_from_axis(-1)))
 _register("LpNormalization TopK", Rule(_its_axis(-1)))
@@ -173,6 +176,11 @@ _register(
     "LinearClassifier LinearRegressor Normalizer Scaler SVMClassifier SVMRegressor TreeEnsemble "
     "TreeEnsembleClassifier TreeEnsembleRegressor",
     Rule(lambda use: use.all_but(0) if use.rank == 2 else use.all_but()),  # a vector is one row
+    domain="ai.onnx.ml",
+)
+_register(
+    "ArrayFeatureExtractor",
+    Rule(lambda use: () if use.position else (-1,), data=(0, 1)),
     domain="ai.onnx.ml",
 )
 _register("BiasGelu FastGelu Gelu QuickGelu", Rule(_nothing), domain="com.microsoft")

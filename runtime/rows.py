@@ -7,6 +7,7 @@ which axes each operator mixes. Whatever is not understood counts as mixing.
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -21,8 +22,8 @@ from symserve.runtime.session import WARM_UP_MAX_ELEMENTS, Session
 from symserve.runtime.trace import Trace, Tracer
 
 _ROW_COUNTS = (1, 2, 3)
-#: A size that no Reshape can split, and that a strided network can still halve five times.
-_PRIME = 37
+#: Sizes that no Reshape can split, and that a strided network can still halve five times.
+_PRIMES = (37, 41, 43, 47)
 _MEASURING = ("Shape", "Size")
 _SELECTING = (
     "Cast",
@@ -126,8 +127,10 @@ def _trace(session: Session, tracer: Tracer) -> tuple[list[Trace], bool]:
         batches = ({name: (rows, *s[1:]) for name, s in shapes.items()} for rows in _ROW_COUNTS)
         return [tracer.run(session.made_up_inputs(batch)) for batch in batches]
 
+    with suppress(*ENGINE_ERRORS):  # equal sizes could hide one axis taking another's place
+        return run(session.shapes_with(*_PRIMES)), True
     try:
-        return run(session.shapes_with(_PRIME)), True
+        return run(session.shapes_with(_PRIMES[0])), True
     except ENGINE_ERRORS:
         if session.example_shapes is None:
             raise
@@ -162,11 +165,11 @@ class _Proof:
         if node.op_type not in _MEASURING and any(name in self._rows for name in node.input):
             raise _Doubt(f"the number of rows enters {_describe(node)}")
         # Selecting is judged by the traces only if the count is what is selected from.
-        selects = node.op_type in _SELECTING and _Count.COMPUTED not in counts
+        selects = node.op_type in (*_MEASURING, *_SELECTING) and _Count.COMPUTED not in counts
         selects &= node.op_type == "Concat" or not any(counts[1:])
         for name in filter(None, node.output):
             first, *others = (trace.values[name] for trace in self._traces)
-            if node.op_type not in _MEASURING and not selects:
+            if not selects:
                 self._counts[name] = _Count.COMPUTED
             elif not all(np.array_equal(first, other) for other in others):
                 self._counts[name] = _Count.PLAIN

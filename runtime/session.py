@@ -117,11 +117,11 @@ class Session:
             return onnx.load_model_from_string(self._source)
         return onnx.load(self._source, format="protobuf", load_external_data=False)
 
-    def shapes_with(self, size: int) -> dict[str, tuple[int, ...]]:
-        """The input shapes, with 1 on a free first axis and `size` on the other free axes."""
+    def shapes_with(self, *sizes: int) -> dict[str, tuple[int, ...]]:
+        """The input shapes, with 1 on a free first axis and `sizes` in turn on the others."""
         return {
             name: tuple(
-                dim if isinstance(dim, int) else size if axis else 1
+                dim if isinstance(dim, int) else sizes[axis % len(sizes)] if axis else 1
                 for axis, dim in enumerate((None,) if spec.shape is None else spec.shape)
             )
             for name, spec in self.inputs.items()

@@ -15,7 +15,7 @@ CONSTANTS = """<
     int64[2] column = {-1, 1}, int64[2] fours = {-1, 4}, int64[3] cube = {0, 2, 2}, int64[2] twice = {2, 1},
     int64[4] shift_down = {1, 0, -1, 0}, int64[4] shift_right = {0, 1, 0, -1}, int64[2] wide = {4, -1},
     float[4, 4] w = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 2, 3, 4, 5, 6, 7}, float[1, 4] row = {1, 2, 3, 4},
-    float huge = {1e6}
+    float huge = {1e6}, float[2] taller = {1.2, 1}, int64 stride = {4}, int64[4] columns = {3, 2, 1, 0}
 >"""
 
 # Each maps x to y, both of shape [N, 4].
@@ -36,6 +36,7 @@ APART = [
     "s = Shape(x) t = Gather(s, second) u = Cast<to = 1>(t) y = Div(x, u)",
     "s = Shape<end = 1>(x) t = Mul(s, two) u = Concat<axis = 0>(t, two) v = Reshape(x, u) y = Reshape(v, fours)",
     'y = Einsum<equation = "ij,jk->ik">(x, w)',
+    "y = ai.onnx.ml.ArrayFeatureExtractor(x, columns)",
 ]
 MIXED = [
     "y = Softmax<axis = 0>(x)",
@@ -61,6 +62,8 @@ MIXED = [
     "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
     "t = Tile(x, twice) u = Reshape(t, fours) s = Shape<end = 1>(x) y = Slice(u, zero, s, zero)",
     'y = Einsum<equation = "ij,kj->ij">(x, x)',
+    'y = Resize<mode = "linear">(x, , taller)',
+    "s = Shape(x) t = Gather(s, first) r = Range(first, t, stride) u = Size(r) v = Cast<to = 1>(u) y = Mul(x, v)",
     "t = RandomUniformLike(x) y = Add(x, t)",
 ]
 
@@ -113,6 +116,8 @@ def test_a_batched_model_gives_each_row_what_it_gets_alone(steps, rows):
         "(float[N, 4] x, float[M, 4] b) => (float[N, M] y) { y = Gemm<transB = 1>(x, b) }",
         "(float[N, 1, 4] x) => (float[N, 1, 2] y, int64[N, 1, 2] i) { y, i = MaxPool<kernel_shape = [2], strides = [2]>(x) }",
         "(float[N, 4] x) => (float[N, 4] y) { m = ReduceMax(r) r = Relu(x) y = Div(x, m) }",
+        # Rows stay apart only while H equals W.
+        "(float[N, H, W] x) => (float[N, W, H] y) { t = Transpose<perm = [1, 0, 2]>(x) u = Transpose<perm = [2, 0, 1]>(x) s = Shape(u) r = Reshape(t, s) y = Transpose<perm = [1, 0, 2]>(r) }",
         # Alone, a request of 6 values fails; two together would pass, with their values mixed.
         "(float[N, T] x) => (float[N, T] y) <int64[2] s = {-1, 4}> { t = Reshape(x, s) u = Softmax(t) v = Shape(x) y = Reshape(u, v) }",
     ],

@@ -96,13 +96,15 @@ def made_up_samples(model: ir.Model, count: int) -> list[Feed]:
     inputs = {value.name or "": value for value in model.graph.inputs}
     metadata, random = Metadata.read(model.metadata_props), np.random.default_rng(0)
 
-    def draw(name: str, value: ir.Value) -> Array:
+    def draw(name: str, value: ir.Value, pixels: bool) -> Array:
         shape = metadata.example_shapes.get(name) or _sized(dims(value) or (), _OTHER_SIZE)
         # From 0 to 2, which also suits indices and lengths that are held as floats.
-        numbers = random.uniform(0, 2, shape) if len(shape) > 1 else np.ones(shape)
+        highest = 255 if pixels and len(shape) >= 4 and _dtype(value).kind == "f" else 2
+        numbers = random.uniform(0, highest, shape) if len(shape) > 1 else np.ones(shape)
         return numbers.astype(_dtype(value))
 
-    return [{name: draw(name, value) for name, value in inputs.items()} for _ in range(count)]
+    # Every other sample has its images as raw pixels, on which float16 may overflow.
+    return [{name: draw(name, v, i % 2 == 1) for name, v in inputs.items()} for i in range(count)]
 
 
 def _images(

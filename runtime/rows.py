@@ -25,6 +25,7 @@ _ROW_COUNTS = (1, 2, 3)
 #: Sizes that no Reshape can split, and that a strided network can still halve five times.
 _PRIMES = (37, 41, 43, 47)
 _MEASURING = ("Shape", "Size")
+_SCALING = ("Add", "Div", "Equal", "Mul", "ReduceProd", "Sub", "Where")
 _SELECTING = (
     "Cast",
     "Concat",
@@ -105,6 +106,7 @@ def _follow_data(graph: GraphProto, session: Session) -> set[str]:
             from_values.update(filter(None, node.output))
         elif node.op_type in _MEASURING or from_shapes.intersection(node.input):
             from_shapes.update(filter(None, node.output))
+            settings.update(filter(None, node.input if node.op_type in _SCALING else ()))
         if rule.reads_settings:
             settings.update(filter(None, node.input[1:]))
     return from_shapes | settings
@@ -164,9 +166,9 @@ class _Proof:
             return False
         if node.op_type not in _MEASURING and any(name in self._rows for name in node.input):
             raise _Doubt(f"the number of rows enters {_describe(node)}")
-        # Selecting is judged by the traces only if the count is what is selected from.
+        if not self._keeps_proportion(node, counts):
+            raise _Doubt(f"{_describe(node)} computes with the number of rows")
         selects = node.op_type in (*_MEASURING, *_SELECTING) and _Count.COMPUTED not in counts
-        selects &= node.op_type == "Concat" or not any(counts[1:])
         for name in filter(None, node.output):
             first, *others = (trace.values[name] for trace in self._traces)
             if not selects:
@@ -174,6 +176,22 @@ class _Proof:
             elif not all(np.array_equal(first, other) for other in others):
                 self._counts[name] = _Count.PLAIN
         return True
+
+    def _keeps_proportion(self, node: NodeProto, counts: Sequence[_Count | None]) -> bool:
+        """Whether what three rows show holds for any number, as it would not for Min(rows, 4)."""
+        if node.op_type in (*_MEASURING, *_SELECTING):
+            return node.op_type == "Concat" or not any(counts[1:])
+        if node.op_type not in _SCALING:
+            return False
+        one, *more = (trace.values[node.output[0]].astype(float) for trace in self._traces)
+        for rows, value in zip(_ROW_COUNTS[1:], more, strict=True):
+            if value.shape != one.shape or not ((value == one) | (value == rows * one)).all():
+                return False
+        operands = [self._traces[0].values[name] for name in node.input if name]
+        if node.op_type == "Div":
+            return not counts[1] and np.array_equal(one * operands[1], operands[0])
+        # As PyTorch looks for -1 in the shape of an Expand.
+        return node.op_type != "Equal" or (not counts[1] and bool((operands[1] <= 0).all()))
 
     def _follow_rows(self, node: NodeProto, rule: Rule) -> None:
         settings = [self._traces[0].values.get(name) for name in node.input]

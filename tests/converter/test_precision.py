@@ -118,6 +118,14 @@ def test_a_model_that_would_stay_float32_is_refused(precision, tmp_path):
         lowered("a = com.microsoft.Gelu(x) y = MatMul(a, w)", precision, tmp_path)
 
 
+def test_float16_without_samples_does_not_overflow_on_raw_pixels(tmp_path):
+    text = """(float[N, 1, 4, 4] x) => (float[N, 1, 4, 4] y)
+        <float[1, 1, 1, 1] w = {2}, float[1, 1, 1, 1] v = {1000}> { a = Conv(x, w) r = Relu(a) y = Conv(r, v) }"""
+    onnx.save(model(text), tmp_path / "m.onnx")
+    lower = Session(symserve.convert(tmp_path / "m.onnx", precision="float16"))
+    assert lower.run({"x": np.full((1, 1, 4, 4), 255)})["y"].max() == 255 * 2 * 1000
+
+
 @pytest.fixture
 def lopsided(tmp_path):
     """Its second layer reads one huge feature, beside which 8 bits lose all the others."""

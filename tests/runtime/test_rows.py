@@ -58,6 +58,8 @@ MIXED = [
     "s = Shape<end = 1>(x) t = Div(s, many) u = Cast<to = 1>(t) y = Add(x, u)",
     "s = Shape<end = 1>(x) t = Squeeze(s) u = Range(first, t, second) v = Cast<to = 1>(u) r = Unsqueeze(v, one) y = Add(x, r)",
     "s = Shape<end = 1>(x) y, i = TopK<axis = 0>(x, s)",
+    "s = Shape<end = 1>(x) t = Min(s, many) u = Concat<axis = 0>(t, last) v = Reshape(x, u) r = Softmax(v) y = Reshape(r, fours)",
+    "s = Shape<end = 1>(x) q = Div(s, many) t = Add(s, q) u = Concat<axis = 0>(t, last) v = Reshape(x, u) y = Reshape(v, fours)",
     "t = ReduceMax(x) u = Greater(t, huge) v = Neg(x) y = Where(u, v, x)",
     "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
     "t = Tile(x, twice) u = Reshape(t, fours) s = Shape<end = 1>(x) y = Slice(u, zero, s, zero)",

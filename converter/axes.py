@@ -11,8 +11,9 @@ from enum import IntEnum
 from symserve.converter.sizes import Dim, Size, at_least, axes_of, maximum, product, substitute
 from symserve.errors import ConversionError
 
+_USUAL_SIZES = (32, 28, 64, 112, 128, 224, 256, 299, 512)
 #: Sizes to try for a free axis, the usual ones first, and of those the cheapest to run.
-EXAMPLE_SIZES = (32, 28, 64, 112, 128, 224, 256, 299, 512, *range(1, 1025))
+EXAMPLE_SIZES = (*_USUAL_SIZES, *range(1, 1025))
 
 
 class Origin(IntEnum):
@@ -114,6 +115,14 @@ class Axes:
         for hinted in (hints, {}) if hints else ({},):
             for size in EXAMPLE_SIZES:
                 yield {n: 1 if n in batch else hinted.get(n, size) for n in self.origins}
+        # A leading axis may be time, and a dense layer may need an image that is not square.
+        for size in _USUAL_SIZES:
+            yield dict.fromkeys(self.origins, size)
+        inner = [n for n in self.origins if n not in batch and n not in self.solved]
+        for first in inner[:1] if len(inner) > 1 else ():
+            for size in _USUAL_SIZES:
+                for other in range(4, 513, 4):
+                    yield {n: 1 if n in batch else size for n in self.origins} | {first: other}
 
     def _origin(self, dim: Dim) -> Origin | None:
         return self.origins.get(dim.text) if isinstance(dim, Size) else None

@@ -2,9 +2,9 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, islice, product
+from itertools import count
 from numbers import Integral
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from symserve.converter.attributes import FLOAT32, DType, Ints, parse_attribute, parse_dtype
 from symserve.converter.axes import Origin
+from symserve.converter.guessing import best_first
 from symserve.converter.params import DTYPES, MAX_RANK
 from symserve.converter.registry import LOWERINGS, needed_inputs
 from symserve.converter.symbol import Node
@@ -21,7 +22,6 @@ from symserve.errors import ConversionError
 ShapeSpec = Sequence[int | str | None]
 
 MAX_AXIS_SIZE = 2**31 - 1
-_MAX_GUESSES = 32
 _WEIGHT_ROLES = "weight|bias|gamma|beta|parameters|(moving|running)_(mean|var)"
 _AXIS_LETTERS = {1: "N", 2: "NT", 3: "NTC", 4: "NCHW", 5: "NCDHW"}
 
@@ -66,8 +66,9 @@ def candidate_inputs(
     *,
     static: bool,
     from_files: Collection[str],
+    stopped_at: Callable[[], Node | None],
 ) -> Iterator[list[Input]]:
-    """Descriptions of the inputs to try, best first."""
+    """Descriptions of the inputs to try, best first, given where the last one `stopped_at`."""
     given = {v.name: _checked(v.name, shapes[v.name]) for v in variables if v.name in shapes}
     readers: dict[Node, list[tuple[Node, int]]] = {}
     for node in nodes if len(given) < len(variables) else ():
@@ -82,9 +83,9 @@ def candidate_inputs(
         loose = variable.name in from_files and not static and shape[:1] not in ((), (1,), (None,))
         return [(None, *shape[1:]), shape] if loose else [shape]
 
-    options = list(map(choices, variables))
+    options = {variable: choices(variable) for variable in variables}
     channels_last = [v for v in variables if _rank_clue(v, readers) == ("axes", [0, 3, 1, 2])]
-    for choice in islice(_nearest_first(options), _MAX_GUESSES):
+    for choice in best_first(nodes, options, stopped_at):
         can_free = not static and any(shape[:1] == (1,) for shape in choice)
         for free_ones in (True, False) if can_free else (False,):
             described = _name_axes(variables, choice, given.keys(), channels_last, free_ones)
@@ -145,14 +146,14 @@ def _guesses(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> 
     if stored := _stored_shape(variable):
         sizes = tuple(size if size > 0 else None for size in stored)
         return [(None,) * len(stored), (None, *sizes[1:]), sizes]
-    ranks = dict.fromkeys([_likely_rank(variable, readers), 2, 1, 3, 4])
+    ranks = dict.fromkeys([_likely_rank(variable, readers), 2, 1, 3, 4, 5])
     return [(None,) * rank for rank in ranks]
 
 
 def _likely_rank(variable: Node, readers: Mapping[Node, list[tuple[Node, int]]]) -> int:
     key, numbers = _rank_clue(variable, readers)
     ranks = {"kernel": len(numbers) + 2, "axes": len(numbers), "pad_width": len(numbers) // 2}
-    return min(ranks.get(key, {"lengths": 1, "RNN": 3}.get(key, 2)), MAX_RANK)
+    return min(ranks.get(key, {"lengths": 1, "RNN": 3, "steps": 3}.get(key, 2)), MAX_RANK)
 
 
 def _rank_clue(
@@ -164,22 +165,19 @@ def _rank_clue(
         if not queue:
             break
         node, position = queue.popleft()
+        fused = node.subgraphs[0].nodes if node.op.startswith("_sg_") and node.subgraphs else ()
+        layer = next((each for each in fused if not each.is_variable), node)
         for key in ("kernel", "axes", "pad_width"):
-            if numbers := re.findall(r"[0-9]{1,9}", node.attrs.get(key, "")):
+            if numbers := re.findall(r"[0-9]{1,9}", layer.attrs.get(key, "")):
                 return key, list(map(int, numbers))
         if node.op.startswith("Sequence") and position == 1:
             return "lengths", []
-        if node.op in ("RNN", "FullyConnected", "Embedding", "Flatten", "Reshape"):
-            return node.op, []
+        if layer.attrs.get("flatten") in ("False", "false", "0"):
+            return "steps", []
+        if layer.op in ("RNN", "FullyConnected", "Embedding", "Flatten", "Reshape"):
+            return layer.op, []
         queue += readers.get(node, ())
     return "", []
-
-
-def _nearest_first(options: Sequence[Sequence[ShapeSpec]]) -> Iterator[list[ShapeSpec]]:
-    """Combinations of one option each, those that stray least from the first options first."""
-    picks = islice(product(*(range(len(choices)) for choices in options)), 100_000)
-    for pick in sorted(picks, key=lambda pick: (sum(map(bool, pick)), sum(pick))):
-        yield [choices[index] for choices, index in zip(options, pick, strict=True)]
 
 
 def _name_axes(

@@ -39,11 +39,15 @@ def inference_heads(symbol: Symbol, supplied: Collection[str]) -> list[Edge]:
     """
     nodes = ancestors(symbol.heads)
     loss_operands = {e.node for node in nodes for e in node.inputs[len(needed_inputs(node)) :]}
+    fed = {node for node in nodes if node.is_variable and node.name not in supplied}
+    named = {node for node in fed if re.search(r"(^|_)labels?\d*$", node.name)}
+    labels = named | (fed & loss_operands)
+    if labels == fed:  # an autoencoder's input is its own label
+        labels = named
     labelled: dict[Node, Node] = {}  # by node, a label on which it depends
     for node in nodes:
-        if node.is_variable and node.name not in supplied:
-            if node in loss_operands or re.search(r"(^|_)labels?\d*$", node.name):
-                labelled[node] = node
+        if node in labels:
+            labelled[node] = node
         elif source := next((e.node for e in needed_inputs(node) if e.node in labelled), None):
             labelled[node] = labelled[source]
     heads = [head for head in symbol.heads if head.node not in labelled]

@@ -23,7 +23,7 @@ from symserve.converter.params import DTYPES
 from symserve.converter.registry import needed_inputs, output_names
 from symserve.converter.sizes import Shape, Size, axes_of, substitute
 from symserve.converter.symbol import Edge, Node, ancestors
-from symserve.converter.translate import lower_nodes, obstacles, result_of
+from symserve.converter.translate import LayerError, lower_nodes, obstacles, result_of
 from symserve.converter.value import Value
 from symserve.converter.weights import MixedTypesError
 from symserve.errors import ConversionError
@@ -95,6 +95,7 @@ class Plan:
             self.options.dtypes,
             static=self.options.static,
             from_files=self.checkpoint.shapes.keys() - self.options.shapes.keys(),
+            stopped_at=lambda: _layer_of(failures[-1][0]),
         ):
             axes = Axes()
             try:
@@ -103,7 +104,8 @@ class Plan:
                 failures.append((error, [_with_known_sizes(each, axes) for each in inputs]))
         if all(node.name in shapes for node in self.inputs):
             raise failures[-1][0]
-        cause, likeliest = failures[0]
+        order = {node: index for index, node in enumerate([*self.nodes, None])}
+        cause, likeliest = max(failures, key=lambda failure: order[_layer_of(failure[0])])
         flags = shape_flags([each for each in likeliest if each.name not in shapes])
         raise ConversionError(f"{cause}. Input shapes were inferred; give them as in {flags}")
 
@@ -166,6 +168,10 @@ class Plan:
                         name, None if value.constant is not None else Place(value.onnx.name or "")
                     )
         return Lowered(g.graph, _example_shapes(inputs, shapes, axes, sizes), layers, places)
+
+
+def _layer_of(error: ConversionError) -> Node | None:
+    return error.node if isinstance(error, LayerError) else None
 
 
 def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:

@@ -7,6 +7,8 @@ of them as integers, followed by the range of each of those.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from symserve.converter.attributes import FLOAT32, DType, parse_attribute
 from symserve.converter.builder import Builder
 from symserve.converter.lowering.normalization import along
@@ -132,7 +134,8 @@ def _rescaled(g: Builder, result: Product, low: Value, high: Value) -> Quantized
     if (result.addend, dtype) == (INT8, UINT8):
         real = g.Min(real, 127 / gain_for(magnitude(low, high), dtype))
     elif (result.addend, dtype) == (UINT8, INT8):
-        raise ConversionError("for a signed sum over uint8, MXNet's own result is unreliable")
+        unsigned = saturate(real * gain_for(magnitude(low, high), dtype), UINT8)
+        return Quantized(unsigned.astype(INT8), low, high)
     return Quantized.of(real, dtype, low, high)
 
 
@@ -217,7 +220,7 @@ def _with_rounded_parameters(
     if bias and calibrated:  # weights give up precision so that the bias fits
         room = FULL_SCALE[INT32] / 2 / g.Abs(bias[0]) / data.gain
         gain = g.Min(gain, room if gain.rank else g.ReduceMin(room, keepdims=0))
-    levels = saturate(weight * along(gain, 0, weight.rank), INT8)
+    levels = saturate(weight * along(_gain_by_group(g, layer, gain), 0, weight.rank), INT8)
     both = gain * data.gain
     offsets = [g.Round(each * both) for each in bias]
     if layer.op == "FullyConnected":
@@ -228,11 +231,16 @@ def _with_rounded_parameters(
     return lower_as(g, layer.op, layer, inputs, no_bias=str(not bias))
 
 
-def _refuse_faults(g: Builder, layer: Node, kinds: list[str], *, rescaled: bool) -> None:
+def _gain_by_group(g: Builder, layer: Node, gain: Value) -> Value:
+    """MXNet rounds all weights of group i with the gain of filter i, and never makes up for it."""
     groups = parse_attribute(layer.attrs.get("num_group", "1"), int)
-    if rescaled and groups not in (1, parse_attribute(layer.attrs.get("num_filter", "1"), int)):
-        # Its weights are scaled by group, and its results by channel.
-        raise ConversionError("with several filters to a group, MXNet's own result is unreliable")
+    if groups == 1 or not gain.rank:
+        return gain
+    filters = g.axes.fixed(gain.shape[0])
+    return g.Gather(gain, np.arange(filters) // (filters // groups))
+
+
+def _refuse_faults(g: Builder, layer: Node, kinds: list[str], *, rescaled: bool) -> None:
     if rescaled and (g.mxnet2 or layer.op == "FullyConnected"):
         return
     # The other kernels apply the activation to levels, which suits only those that ignore scale.

@@ -201,3 +201,25 @@ def test_a_long_sum_does_not_drift(s, tmp_path):
 def test_a_channels_last_input_has_its_axes_named_so(s, ends):
     s.convolution(s.add("transpose", s.variable(), axes=(0, 3, 1, 2)), 3, 4)
     assert ends()[0] == {"data": ("N", "H", "W", 3)}
+
+
+def test_an_autoencoders_input_is_no_label(s, ends):
+    data = s.variable()
+    s.add("LinearRegressionOutput", s.dense(data, 3, 3), data, name="out")
+    assert ends() == [{"data": ("N", 3)}, {"out_output": ("N", 3)}]
+
+
+def test_the_ranks_of_many_inputs_are_found_one_after_another(s, ends):
+    parts = [s.add("expand_dims", s.variable(f"data{i}"), axis=3) for i in range(8)]
+    s.add("Concat", *parts, dim=3, num_args=8)
+    assert [len(shape) for shape in ends()[0].values()] == [3] * 8
+
+
+def test_a_dense_layer_may_need_an_image_that_is_not_square(s, ends):
+    s.dense(s.convolution(s.variable(), 3, 1, stride=16), 7 * 6, 2)
+    assert ends()[0] == {"data": ("N", 3, "H", "W")}
+
+
+def test_a_video_of_frames_has_five_axes(s, ends):
+    s.convolution(s.add("mean", s.variable(), axis=1), 3, 4)
+    assert len(ends()[0]["data"]) == 5

@@ -124,6 +124,14 @@ for op, count, build in (
             table(op, count, on_onednn(lambda g, b=build, o=options: quantize(g, b(g), **o)))
 
 
+@cases("_sg_mkldnn_conv", 3)
+@on_onednn
+def signed_sum_over_unsigned(g: Draw) -> Symbol:
+    """As in a pre-activation ResNet. The last layer makes the sum stay in integers."""
+    shortcut = relu(g, conv(g, image(g)))
+    return quantize(g, conv(g, conv(g, shortcut) + shortcut))
+
+
 @cases("_contrib_quantized_pooling", 6)
 @on_onednn
 def pooling(g: Draw) -> Symbol:

@@ -18,7 +18,7 @@ def find_layers(symbol: Symbol, wanted: Sequence[str]) -> list[Edge]:
     """Layers by output name (`fc1_output`) or node name (`fc1`). The first of a name is meant."""
     by_output: dict[str, list[Edge]] = {}
     by_node: dict[str, list[Edge]] = {}
-    for node in ancestors(symbol.heads):
+    for node in symbol.nodes:
         edges = [Edge(node, index) for index in range(len(output_names(node)))]
         by_node.setdefault(node.name, edges)
         for edge, name in zip(edges, output_names(node), strict=True):
@@ -37,7 +37,7 @@ def inference_heads(symbol: Symbol, supplied: Collection[str]) -> list[Edge]:
 
     `supplied` names the variables that are known to be weights or real inputs.
     """
-    nodes = ancestors(symbol.heads)
+    nodes = symbol.nodes
     loss_operands = {e.node for node in nodes for e in node.inputs[len(needed_inputs(node)) :]}
     fed = {node for node in nodes if node.is_variable and node.name not in supplied}
     named = {node for node in fed if re.search(r"(^|_)labels?\d*$", node.name)}

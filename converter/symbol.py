@@ -39,6 +39,7 @@ class Edge(NamedTuple):
 
 @dataclass
 class Symbol:
+    #: Those that the heads need, in the order of `ancestors`.
     nodes: list[Node]
     heads: list[Edge]
     #: Saved in MXNet's NumPy mode, where tensors may have no axes and a size of 0 means empty.
@@ -48,7 +49,7 @@ class Symbol:
 
     def variables(self) -> list[Node]:
         """In MXNet's order, by which a subgraph's variables are matched to its node's inputs."""
-        return [node for node in ancestors(self.heads) if node.is_variable]
+        return [node for node in self.nodes if node.is_variable]
 
 
 def ancestors(
@@ -56,11 +57,15 @@ def ancestors(
 ) -> list[Node]:
     """The nodes that `heads` need, each after its inputs, in MXNet's depth-first order."""
     done: dict[Node, None] = {}
+    entered: set[Node] = set()
     stack: list[tuple[Node | None, Iterable[Edge]]] = [(None, iter(heads))]
     while stack:
         node, edges = stack[-1]
         for edge in edges:
             if edge.node not in done:
+                if edge.node in entered:
+                    raise ConversionError(f"the graph has a cycle through {edge.node.name!r}")
+                entered.add(edge.node)
                 stack.append((edge.node, iter(inputs_of(edge.node))))
                 break
         else:
@@ -108,26 +113,19 @@ def _link(stored: _StoredGraph, version: int, depth: int) -> Symbol:
         raise ConversionError(f"subgraphs nest more than {MAX_NESTING} deep")
     if not stored.heads:
         raise ConversionError("the graph has no outputs")
-    nodes: list[Node] = []
+    nodes = [Node(raw.op, raw.name, raw.attr | raw.attrs | raw.param) for raw in stored.nodes]
 
     def edge(entry: list[int], reader: str) -> Edge:
-        if len(entry) < 2 or not 0 <= entry[0] < len(stored.nodes) or entry[1] < 0:
+        if len(entry) < 2 or not 0 <= entry[0] < len(nodes) or entry[1] < 0:
             raise ConversionError(f"{reader} refers to {entry}, which is no node's output")
-        if entry[0] >= len(nodes):  # MXNet writes every node after its inputs
-            raise ConversionError(f"the graph has a cycle, or is out of order, at {reader}")
         return Edge(nodes[entry[0]], entry[1])
 
-    for raw in stored.nodes:
-        node = Node(
-            raw.op,
-            raw.name,
-            raw.attr | raw.attrs | raw.param,
-            [edge(entry, f"node {raw.name!r}") for entry in raw.inputs],
-            [_link(subgraph, version, depth + 1) for subgraph in raw.subgraphs],
-        )
+    for node, raw in zip(nodes, stored.nodes, strict=True):
+        node.inputs = [edge(entry, f"node {raw.name!r}") for entry in raw.inputs]
+        node.subgraphs = [_link(subgraph, version, depth + 1) for subgraph in raw.subgraphs]
         _upgrade(node, version)
-        nodes.append(node)
-    return Symbol(nodes, [edge(entry, "an output") for entry in stored.heads])
+    heads = [edge(entry, "an output") for entry in stored.heads]
+    return Symbol(ancestors(heads), heads)
 
 
 def _upgrade(node: Node, version: int) -> None:

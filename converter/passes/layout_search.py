@@ -12,6 +12,7 @@ import math
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import onnx_ir as ir
 
@@ -68,7 +69,7 @@ class Port:
     def layout(self, order: Permutation | None = None) -> Permutation:
         if self.member is None or self.labels is None:
             return self.original
-        return compose(self.original, arrangement(self.labels, order or self.member.order))
+        return _layout(self.original, tuple(self.labels), order or self.member.order)
 
     def key(self, order: Permutation | None = None) -> Permutation:
         return self.tensor.key(self.layout(order))
@@ -141,6 +142,11 @@ class Network:
         if (shape := dims(value)) is not None and not is_constant(value):
             tensor = self.tensors[value] = Tensor(value, shape)
             _attach(Port(tensor, member, None, identity(len(shape)), labels))
+
+
+@lru_cache(maxsize=4096)
+def _layout(original: Permutation, labels: tuple[int, ...], order: Permutation) -> Permutation:
+    return compose(original, arrangement(labels, order))
 
 
 def _attach(port: Port) -> None:

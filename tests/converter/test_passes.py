@@ -1,5 +1,7 @@
 """No pass changes a result, and each leaves no more behind than it should."""
 
+from itertools import combinations
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,6 +17,7 @@ from symserve.converter.layers import following_layers
 from symserve.converter.onnx_source import infer_shapes
 from symserve.converter.passes import permutation
 from symserve.converter.passes.layout import CHANNELS_LAST_DOMAIN, optimize_layout
+from symserve.converter.passes.min_cut import source_side
 from symserve.metadata import Metadata, Place
 from symserve.runtime.rows import examine
 from tests.converter.random_graphs import RandomGraph
@@ -75,6 +78,16 @@ def test_the_algebra_is_numpys(orders):
     assert [permutation.compose(common, rest) for rest in rests] == [a, b]
     layout = "NCDHW"[: len(a)]
     assert permutation.between(layout, permutation.apply_to_layout(a, layout)) == a
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.integers(1, 5)), max_size=20))
+def test_the_cut_is_the_least_of_all_cuts(edges):
+    def capacity(side):
+        return sum(weight for start, end, weight in edges if start in side and end not in side)
+
+    sides = ({0, *others} for size in range(6) for others in combinations(range(1, 6), size))
+    best = min(sides, key=lambda side: (capacity(side), len(side)))
+    assert source_side(edges, 0, 6) == best
 
 
 @pytest.mark.parametrize("step", dict.fromkeys(passes.PIPELINE), ids=lambda step: step.run.__name__)

@@ -120,6 +120,14 @@ def test_every_spelling_gives_the_same_model(edit, tmp_path):
     assert convert_text(edit(SYMBOL), tmp_path) == convert_text(SYMBOL, tmp_path)
 
 
+def test_nodes_may_stand_in_any_order_as_after_editing_by_hand(tmp_path):
+    graph = json.loads(SYMBOL)
+    graph["nodes"].reverse()
+    for entry in (*graph["heads"], *(entry for node in graph["nodes"] for entry in node["inputs"])):
+        entry[0] = len(graph["nodes"]) - 1 - entry[0]
+    assert convert_text(json.dumps(graph), tmp_path) == convert_text(SYMBOL, tmp_path)
+
+
 def test_old_batch_norm_finds_its_statistics_by_name(tmp_path):
     graph = json.loads(SYMBOL)
     for node in graph["nodes"]:

@@ -164,7 +164,7 @@ def work_out_shapes(model: ir.Model) -> list[str]:
             if not optimize(model, passes=(CONSTANTS, NO_OPS)):
                 break
     folded = nodes - len(model.graph)
-    return [f"{folded:,} nodes of constants and shape arithmetic folded"] * (folded > 0)
+    return [f"constants and shape arithmetic folded: {folded:,}"] * (folded > 0)
 
 
 def _forget_shapes(graph: ir.Graph) -> None:

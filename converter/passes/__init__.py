@@ -93,5 +93,5 @@ def optimize(
                 f"the pass {step.run.__name__} failed ({error!r}); --no-optimize skips it"
             ) from error
     unshield_outputs(edit)
-    done = ", ".join(f"{count:,} {outcome}" for outcome, count in changes.items() if count > 0)
+    done = ", ".join(f"{outcome}: {count:,}" for outcome, count in changes.items() if count > 0)
     return [f"channels last: {', '.join(turned)}"] * bool(turned) + [done] * bool(done)

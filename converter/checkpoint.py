@@ -27,7 +27,6 @@ _PARAMS = re.compile(r"(.*?)(?:-(\d{1,9}))?\.params", re.IGNORECASE)
 class Checkpoint:
     symbol: Symbol
     weights: Mapping[str, Array] = field(default_factory=dict)
-    symbol_name: str = ""
     params_name: str | None = None
     #: Input shapes and class names, from the files that came with the model.
     shapes: Mapping[str, ShapeSpec] = field(default_factory=dict)
@@ -70,7 +69,7 @@ def _only_symbol(files: Files) -> File:
 
 def _read(files: Files, symbol: File, params: File | None) -> Checkpoint:
     with symbol.reading(MAX_TEXT_BYTES) as stream:
-        checkpoint = Checkpoint(parse_symbol(stream.read()), symbol_name=str(symbol.path))
+        checkpoint = Checkpoint(parse_symbol(stream.read()))
     folder = symbol.path.parent
     beside = {path.name: file for path, file in files.items() if path.parent == folder}
     if params := params or _params_of(symbol, beside, _manifest_params(files)):

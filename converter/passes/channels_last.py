@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from symserve.converter.passes.editor import Editor, dims, first, op_of
-from symserve.converter.passes.layout import TO_CHANNELS_LAST, transposed
+from symserve.converter.passes.layout import TO_CHANNELS_LAST, restore_for_readers, transposed
 from symserve.converter.passes.layout_search import Network, Port, Tensor
-from symserve.converter.passes.permutation import apply, apply_to_layout, reverse
+from symserve.converter.passes.permutation import apply
 from symserve.errors import ConversionError
 from symserve.ops.standard import SPATIAL
 
@@ -27,22 +27,15 @@ def make_ends_channels_last(edit: Editor) -> list[str]:
             continue
         already |= layout[3] == channels[tensor]
         if layout[1] == channels[tensor]:
-            readers = list(value.uses())
             value.shape = ir.Shape(apply(TO_CHANNELS_LAST, dims(inner) or ()))
             if shield is not None:
                 shield.replace_input_with(0, transposed(edit, inner, TO_CHANNELS_LAST))
             else:
-                restored = transposed(edit, value, reverse(TO_CHANNELS_LAST))
-                edit.inherit_layers(restored, value)
-                for reader, position in readers:
-                    reader.replace_input_with(position, restored)
+                edit.inherit_layers(restore_for_readers(edit, value), value)
             value.meta["transposed"] = TO_CHANNELS_LAST
             changed.append(value.name or "")
     if not changed and not already:
-        layout_name = apply_to_layout(TO_CHANNELS_LAST, "NCHW")
-        raise ConversionError(
-            f"no input or output is an image of four axes, to be made {layout_name}"
-        )
+        raise ConversionError("no input or output is an image of four axes, to be made NHWC")
     return changed
 
 

@@ -50,6 +50,15 @@ def transposed(edit: Editor, value: ir.Value, order: Permutation) -> ir.Value:
     return edit.add("Transpose", [value], like=value, shape=result, perm=order)
 
 
+def restore_for_readers(edit: Editor, value: ir.Value) -> ir.Value:
+    """The value has become channels-last. Its readers get it with the channels first, as before."""
+    readers = list(value.uses())
+    restored = transposed(edit, value, reverse(TO_CHANNELS_LAST))
+    for reader, position in readers:
+        reader.replace_input_with(position, restored)
+    return restored
+
+
 def _use_channels_last_operators(edit: Editor) -> None:
     for node in edit.nodes(*SPATIAL):
         result = node.outputs[0]
@@ -57,11 +66,8 @@ def _use_channels_last_operators(edit: Editor) -> None:
             edit.set_input(node, 0, transposed(edit, first(node), TO_CHANNELS_LAST))
             node.domain = CHANNELS_LAST_DOMAIN
             edit.graph.opset_imports[node.domain] = edit.graph.opset_imports[""]
-            readers = list(result.uses())
             edit.note_transposed(result, TO_CHANNELS_LAST)
-            restored = transposed(edit, result, reverse(TO_CHANNELS_LAST))
-            for reader, position in readers:
-                reader.replace_input_with(position, restored)
+            restore_for_readers(edit, result)
 
 
 class _Rewriter:

@@ -27,14 +27,14 @@ def run(model: Path, inputs: Path, out: Path | None, recipe: Recipe) -> None:
     if out and out.exists() and out.samefile(inputs):
         raise InputError(f"refusing to overwrite {out}, which holds the inputs")
     arrays = {name[3:]: array for name, array in arrays.items() if name.startswith("in:")} or arrays
-    if (source := onnx_file(model, recipe)) is None:
-        if UNNAMED in arrays:
-            arrays = {_only(_input_names(model, recipe), inputs): arrays.pop(UNNAMED), **arrays}
-        session = Session(converted(model, recipe.suited_to(arrays, typed=False)))
-    else:
-        session = Session(source)
-        if UNNAMED in arrays:
-            arrays = {_only(list(session.inputs), inputs): arrays.pop(UNNAMED), **arrays}
+    source = onnx_file(model, recipe)
+    session = Session(source) if source else None
+    if UNNAMED in arrays:
+        names = list(session.inputs) if session else _input_names(model, recipe)
+        if len(names) != 1:
+            raise InputError(f"{inputs} does not name its arrays, and the model takes {names}")
+        arrays = {names[0]: arrays.pop(UNNAMED), **arrays}
+    session = session or Session(converted(model, recipe.suited_to(arrays, typed=False)))
     results = session.run(arrays)
     if out is None:
         click.echo(orjson.dumps({name: orjson.Fragment(to_json(a)) for name, a in results.items()}))
@@ -54,9 +54,3 @@ def _input_names(model: Path, recipe: Recipe) -> list[str]:
             node.name
             for node in Plan(read_checkpoint(model, recipe.params), recipe.options()).inputs
         ]
-
-
-def _only(names: list[str], inputs: Path) -> str:
-    if len(names) != 1:
-        raise InputError(f"{inputs} does not name its arrays, and the model takes {names}")
-    return names[0]

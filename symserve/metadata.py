@@ -1,14 +1,19 @@
 """What a converted model carries besides its graph: the converter's word to the runtime."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
 from symserve.errors import ModelError
+from symserve.preprocessing import Preprocessing
 
 KEY = "symserve"
 FORMAT_VERSION = 1
+
+#: How a detector returns its boxes. "ssd": rows of class, score and corners from 0 to 1.
+#: "gluoncv": classes, scores and corners in the input's pixels, as three outputs.
+Detector = Literal["ssd", "gluoncv"]
 
 
 class Place(msgspec.Struct, frozen=True, array_like=True):
@@ -29,6 +34,9 @@ class Metadata(msgspec.Struct, frozen=True):
     labels: tuple[str, ...] = ()
     #: MXNet's layers in order. None for one that was folded into another, or into a constant.
     layers: dict[str, Place | None] = {}
+    #: None if nobody has said how an image becomes the input. It is never guessed.
+    preprocessing: Preprocessing | None = None
+    detector: Detector | None = None
 
     def properties(self) -> dict[str, str]:
         return {KEY: msgspec.json.encode(self).decode()}

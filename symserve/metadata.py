@@ -34,6 +34,13 @@ class Metadata(msgspec.Struct, frozen=True):
     labels: tuple[str, ...] = ()
     #: MXNet's layers in order. None for one that was folded into another, or into a constant.
     layers: dict[str, Place | None] = {}
+    #: By a node's first layer: MXNet's name for each of its operands, and the layer, input or
+    #: weight that this is, as in {"conv0_output": {"conv0_data": "data"}}.
+    operands: dict[str, dict[str, str]] = {}
+    #: For an input that the model takes in another layout, the transposition that gives MXNet's.
+    input_axes: dict[str, tuple[int, ...]] = {}
+    #: By tensor and statistic, the mean and the standard deviation over ordinary samples.
+    baseline: dict[str, dict[str, tuple[float, float]]] = {}
     #: None if nobody has said how an image becomes the input. It is never guessed.
     preprocessing: Preprocessing | None = None
     detector: Detector | None = None

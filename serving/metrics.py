@@ -18,15 +18,15 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[Endpoint], Histogram]]] = {
     ),
     "symserve_queue_duration_seconds": (
         "Time that a request waited for the model.",
-        lambda endpoint: endpoint.batcher.queue_seconds,
+        lambda endpoint: endpoint.batcher.statistics.queue_seconds,
     ),
     "symserve_batch_duration_seconds": (
         "Time that the model took for a batch.",
-        lambda endpoint: endpoint.batcher.run_seconds,
+        lambda endpoint: endpoint.batcher.statistics.run_seconds,
     ),
     "symserve_batch_size": (
         "Requests in a batch.",
-        lambda endpoint: endpoint.batcher.batch_size,
+        lambda endpoint: endpoint.batcher.statistics.batch_size,
     ),
 }
 

@@ -17,5 +17,21 @@ class InputError(SymserveError):
     """The inputs do not suit the model."""
 
 
+class TooLargeError(InputError):
+    """A request is past a limit, and would be on any other try."""
+
+
+class MediaTypeError(InputError):
+    """A body is in a format or an encoding that is not understood."""
+
+
+class NotFoundError(SymserveError):
+    """There is no such model or version."""
+
+
 class OverloadError(SymserveError):
-    """A model's queue is full. The same request may succeed later."""
+    """There is no room for a request now. The same one may succeed later."""
+
+
+class UnavailableError(SymserveError):
+    """A model is not loaded yet, or did not get to a request in time."""

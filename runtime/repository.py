@@ -1,44 +1,295 @@
-"""The models that a server holds, by name."""
+"""The models that a server holds, kept in step with their files."""
 
+import asyncio
 import logging
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
 
-from symserve.errors import ModelError
-from symserve.runtime.batching import Batcher
-from symserve.runtime.rows import examine
-from symserve.runtime.session import Session
+from symserve.config import Config, ModelSettings
+from symserve.errors import ModelError, NotFoundError, SymserveError, UnavailableError
+from symserve.runtime.discovery import Finder, Source, Versions
+from symserve.runtime.files import Reading, Stamps, stamps_of
+from symserve.runtime.memory import Reaper, trim
+from symserve.runtime.model import Converter, Model, load_model
+
+__all__ = ["Listener", "Model", "Repository", "Status"]
 
 log = logging.getLogger("symserve")
 
-_SUFFIX = re.compile(
-    r"([-_.]symbol\.json|(-\d+)?\.params|\.(onnx|json|mar|model|zip|tar\.gz|tgz|tar))$",
-    re.IGNORECASE,
-)
+#: A model is unloaded after this many scans without it, so `rm` and then `cp` loses no request.
+SCANS_BEFORE_UNLOADING = 5
 
 
-def model_name(path: Path) -> str:
-    """`mlp` for mlp.onnx, mlp-symbol.json, mlp.mar, or a folder of that name."""
-    name = path.absolute().name if path.name not in ("", "..") else path.resolve().name
-    return name if path.is_dir() else _SUFFIX.sub("", name) or name
+class Listener(Protocol):
+    """Called on the event loop. In a swap, the new model comes before the old one goes."""
+
+    def added(self, model: Model) -> None: ...
+
+    def removed(self, model: Model) -> None: ...
 
 
-def load_models(paths: Sequence[Path], load: Callable[[Path], Session]) -> dict[str, Batcher]:
-    """`load` opens one path; it is the caller's, because only the caller knows the converter."""
-    named: dict[str, Path] = {}
-    for path in paths:
-        if (other := named.setdefault(model_name(path), path)) != path:
-            raise ModelError(f"{other} and {path} would both be served as {model_name(path)!r}")
-    models = {}
-    for name, path in named.items():
-        session = load(path)
-        if session.other_outputs:
-            log.warning(
-                "%r: only tensors are served, which leaves out %s (scikit-learn models: export "
-                "with zipmap=False)",
-                name,
-                session.other_outputs,
+class Status(NamedTuple):
+    name: str
+    version: str
+    state: Literal["READY", "LOADING", "UNAVAILABLE"]
+    #: Fit for clients. A READY version has one if its newer files did not load.
+    reason: str
+
+
+@dataclass
+class _Slot:
+    """What is known of one version's files."""
+
+    source: Source
+    #: The last attempt to load it.
+    tried: Reading | None = None
+    reason: str = ""
+    loading: bool = False
+    #: As the last scan found them, and whether the scan before found the same.
+    stamps: Stamps | None = None
+    settled: bool = False
+    missed_scans: int = 0
+
+    def is_stale(self) -> bool:
+        return not self.tried or (self.tried.source, self.tried.stamps) != (
+            self.source,
+            self.stamps,
+        )
+
+
+@dataclass
+class _Entry:
+    slots: dict[str, _Slot] = field(default_factory=dict)
+    #: Unloaded on request, and left alone until it is loaded on request.
+    held: bool = False
+
+
+class Repository:
+    """Use it from one event loop. Files are read, and models loaded, in threads."""
+
+    def __init__(self, config: Config, converter: Converter | None = None) -> None:
+        self.config, self._converter = config, converter
+        #: The loaded models by name, then by version, lowest first.
+        self.models: dict[str, dict[str, Model]] = {}
+        #: By name, how many loads ended in "success" and in "failure".
+        self.loads: dict[str, Counter[str]] = {}
+        self.listeners: list[Listener] = []
+        #: Set once each model that was there at the start has been tried.
+        self.started = asyncio.Event()
+        self._finder = Finder(config)
+        self._entries: dict[str, _Entry] = {}
+        self._take(self._finder.scan())
+        for path, cause in self._finder.unreadable.items():
+            raise ModelError(f"{path}: {cause}")
+        self._awaited = set(self._entries)
+        self._lock, self._reaper = asyncio.Lock(), Reaper()
+
+    def find(self, name: str, version: str | None = None) -> Model:
+        """By default the highest version that is loaded."""
+        name = self._known(name)
+        loaded, slots = self.models.get(name, {}), self._entries[name].slots
+        if model := loaded.get(next(reversed(loaded), "") if version is None else version):
+            return model
+        if version is not None and version not in slots:
+            raise NotFoundError(f"{name!r} has only version {', '.join(loaded or slots)}")
+        status = self._status(name, version or next(reversed(slots)))
+        raise UnavailableError(f"{name!r} is not ready: {status.reason}")
+
+    def index(self) -> list[Status]:
+        return [self._status(name, v) for name, entry in self._entries.items() for v in entry.slots]
+
+    @property
+    def ready(self) -> bool:
+        return self.unready_reason is None
+
+    @property
+    def unready_reason(self) -> str | None:
+        """Only the models that were there at the start count: a later one cannot stop traffic."""
+        reasons = []
+        for name in sorted(self._awaited):
+            status = self._status(name, next(reversed(self._entries[name].slots)))
+            reasons.append(f"{name!r}: {status.reason}")
+        if reasons:
+            return "; ".join(reasons)
+        # Whoever has unloaded every model must still be able to reach the server to load one.
+        return None if self.models or self.config.model_control else "no model is loaded"
+
+    async def run(self) -> None:
+        """Load every model, and then follow the files until cancelled."""
+        try:
+            await self._look()
+            await self._follow(at_once=True)
+            self.started.set()
+            while self.config.watch:
+                await asyncio.sleep(self.config.watch_seconds)
+                await self._look()
+                await self._follow()
+        except asyncio.CancelledError:
+            if self._converter:
+                self._converter.stop()
+            raise
+
+    async def load(self, name: str) -> None:
+        """Load or reload from the files as they are. On a `ModelError`, the old one serves on."""
+        # Shielded, as a client that hangs up must not leave a load half done.
+        await asyncio.shield(self._load_on_request(name))
+
+    async def unload(self, name: str) -> None:
+        """Requests that have been accepted are still answered."""
+        async with self._lock:
+            name = self._known(name)
+            self._entries[name].held = True
+            for version in list(self.models.get(name, ())):
+                self._retire(name, version)
+            self._forget(name)
+
+    async def _load_on_request(self, name: str) -> None:
+        await self._look()
+        async with self._lock:
+            entry = self._entries[name := self._known(name)]
+            entry.held = False
+            for slot in entry.slots.values():
+                slot.tried, slot.reason = None, ""
+            await self._update(name, at_once=True)
+            if reasons := [slot.reason for slot in entry.slots.values() if slot.reason]:
+                raise ModelError(f"{name!r} did not load: {reasons[-1]}")
+
+    def _known(self, name: str) -> str:
+        known = name if name in self._entries else self._finder.aliases.get(name)
+        if known is None or known not in self._entries:
+            names = ", ".join(map(repr, self._entries)) or "none"
+            raise NotFoundError(f"there is no model {name!r:.80}; the models are {names:.2000}")
+        return known
+
+    def _status(self, name: str, version: str) -> Status:
+        entry = self._entries[name]
+        slot, loaded = entry.slots[version], self.models.get(name, {})
+        if version in loaded:
+            return Status(name, version, "READY", slot.reason)
+        if entry.held:
+            return Status(name, version, "UNAVAILABLE", "unloaded")
+        if slot.reason and not slot.loading:
+            return Status(name, version, "UNAVAILABLE", slot.reason)
+        if self._is_superseded(name, version):
+            return Status(name, version, "UNAVAILABLE", "a higher version is served")
+        return Status(name, version, "LOADING", "loading")
+
+    def _is_superseded(self, name: str, version: str) -> bool:
+        slots = self._entries[name].slots
+        staying = (v for v in self.models.get(name, ()) if not slots[v].missed_scans)
+        latest_only = self._settings(name).versions == "latest"
+        return latest_only and any(int(other) > int(version) for other in staying)
+
+    def _settings(self, name: str) -> ModelSettings:
+        aliases = (own for own, served in self._finder.aliases.items() if served == name)
+        return self.config.settings_for(name, *aliases)
+
+    async def _look(self) -> None:
+        async with self._lock:
+            unreadable = self._finder.unreadable
+            self._take(await asyncio.to_thread(self._finder.scan))
+            for path, cause in self._finder.unreadable.items() - unreadable.items():
+                log.error("%s: %s; what was loaded from it is still served", path, cause)
+            slots = [slot for entry in self._entries.values() for slot in entry.slots.values()]
+            files = [{*s.source.files, *(s.tried.stamps if s.tried else ())} for s in slots]
+            stamps = await asyncio.to_thread(list, map(stamps_of, files))
+            for slot, now in zip(slots, stamps, strict=True):
+                slot.stamps, slot.settled = now, now == slot.stamps
+
+    def _take(self, found: dict[str, Versions]) -> None:
+        for name in found.keys() | self._entries.keys():
+            entry, versions = self._entries.get(name) or _Entry(), found.get(name, {})
+            for version, source in versions.items():
+                entry.slots.setdefault(version, _Slot(source)).source = source
+            for version, slot in entry.slots.items():
+                slot.missed_scans = 0 if version in versions else slot.missed_scans + 1
+            entry.slots = dict(sorted(entry.slots.items(), key=lambda item: int(item[0])))
+            self._entries[name] = entry
+        self._entries = dict(sorted(self._entries.items()))
+
+    async def _follow(self, *, at_once: bool = False) -> None:
+        for name in list(self._entries):
+            async with self._lock:
+                if name in self._entries:
+                    await self._update(name, at_once=at_once)
+
+    async def _update(self, name: str, *, at_once: bool) -> None:
+        """Load what is wanted, highest first, and only then unload what is not."""
+        entry = self._entries[name]
+        present = {v: slot for v, slot in entry.slots.items() if not slot.missed_scans}
+        waiting = False
+        for version, slot in reversed(present.items()):
+            if slot.is_stale() and not entry.held and not self._is_superseded(name, version):
+                if at_once or slot.settled:
+                    await self._load(name, version, slot)
+                else:
+                    waiting = True
+        replaced = at_once or present.keys() & self.models.get(name, {}).keys()
+        for version, slot in list(entry.slots.items()):
+            overdue = slot.missed_scans >= SCANS_BEFORE_UNLOADING and not waiting
+            gone = overdue or (slot.missed_scans and replaced)
+            if version in self.models.get(name, ()) and (
+                gone or self._is_superseded(name, version)
+            ):
+                self._retire(name, version)
+            if gone:
+                del entry.slots[version]
+        if not entry.slots:
+            del self._entries[name]
+            self._forget(name)
+
+    async def _load(self, name: str, version: str, slot: _Slot) -> None:
+        reading, counts = Reading(slot.source), self.loads.setdefault(name, Counter())
+        settings, slot.loading = self._settings(name), True
+        try:
+            model = await asyncio.to_thread(
+                load_model, name, version, reading, settings, self.config.limits, self._converter
             )
-        models[name] = Batcher(session, examine(session))
-    return models
+        except Exception as error:
+            slot.reason = self._report(name, version, reading, error)
+            counts["failure"] += 1
+            await asyncio.to_thread(reading.discard)
+        else:
+            weakref.finalize(model.session, reading.discard)
+            slot.reason = ""
+            counts["success"] += 1
+            self._install(model)
+        finally:
+            slot.tried, slot.stamps, slot.loading = reading, reading.stamps, False
+        await asyncio.to_thread(trim)
+
+    def _report(self, name: str, version: str, reading: Reading, error: Exception) -> str:
+        expected = isinstance(error, SymserveError | OSError)
+        serving = "; the one that is loaded serves on" if name in self.models else ""
+        trace = None if expected else error
+        log.error("%r version %s did not load: %s%s", name, version, error, serving, exc_info=trace)
+        return reading.without_paths(str(error)) if expected else "see the server's log"
+
+    def _install(self, model: Model) -> None:
+        loaded = self.models.get(model.name, {})
+        old, versions = loaded.get(model.version), loaded | {model.version: model}
+        self.models[model.name] = {v: versions[v] for v in sorted(versions, key=int)}
+        self._awaited.discard(model.name)
+        for listener in self.listeners:
+            listener.added(model)
+        if old:
+            self._release(old)
+
+    def _retire(self, name: str, version: str) -> None:
+        model = self.models[name].pop(version)
+        if not self.models[name]:
+            del self.models[name]
+        self._entries[name].slots[version].tried = None
+        self._release(model)
+
+    def _release(self, model: Model) -> None:
+        for listener in self.listeners:
+            listener.removed(model)
+        model.close()
+        self._reaper.watch(model.session)
+
+    def _forget(self, name: str) -> None:
+        self.loads.pop(name, None)
+        self._awaited.discard(name)

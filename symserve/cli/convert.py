@@ -7,19 +7,13 @@ from typing import Any
 
 import click
 
+from symserve.cli.image_options import image_options
 from symserve.cli.source import PATH, Recipe, conversion_options
 from symserve.cli.terminal import printable, progress, show_ends, table
 from symserve.errors import ConversionError, ModelError
 
 #: onnxruntime's optimizer takes time with the square of the nodes, which a trial run can spare.
 _MOST_NODES_TO_OPTIMIZE = 4000
-
-
-def _numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")] if text else []
-    except ValueError:
-        raise click.BadParameter("expected numbers with commas between them") from None
 
 
 @click.command()
@@ -45,18 +39,12 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @click.option("--calibration", type=PATH, help="Sample inputs: .npz, .npy, or a folder of images.")
 @click.option(
-    "--mean",
-    metavar="R,G,B",
-    callback=_numbers,
-    help="To subtract from those images' pixels, from 0 to 255.",
-)
-@click.option("--std", metavar="R,G,B", callback=_numbers, help="To divide them by, after that.")
-@click.option(
     "--max-error",
     type=click.FloatRange(0),
     help="The relative error that a lower precision may cause.  "
     "[default: 0.01 for float16, 0.15 for int8]",
 )
+@image_options
 def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> None:
     """Convert an MXNet model to ONNX, or optimize an ONNX file.
 
@@ -66,15 +54,14 @@ def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> Non
     from symserve.cli.files import replacing
     from symserve.converter import build
     from symserve.converter.writer import write_model
-    from symserve.runtime.repository import model_name
+    from symserve.runtime.discovery import model_name
     from symserve.runtime.session import Session
 
     options = recipe.options(**tuning)
     optimized = ".optimized" if model.suffix.lower() == ".onnx" else ""
     out = out or Path(f"{model_name(model)}{optimized}.onnx")
-    sources = [
-        path for path in (model, options.params, options.calibration) if path and path.exists()
-    ]
+    given = model, options.params, options.calibration, tuning["labels"]
+    sources = [path for path in given if path and path.exists()]
     if out.is_file() and (
         out.suffix.lower() in (".json", ".params") or any(map(out.samefile, sources))
     ):

@@ -22,7 +22,9 @@ def serve(
     paths: tuple[Path, ...], host: str, port: int, device: str, threads: int | None, recipe: Recipe
 ) -> None:
     """Serve ONNX files and MXNet checkpoints over the Open Inference Protocol."""
-    from symserve.runtime.repository import load_models
+    from symserve.runtime.batching import Batcher
+    from symserve.runtime.discovery import model_name
+    from symserve.runtime.rows import examine
     from symserve.runtime.session import Session
     from symserve.serving.server import Server, bind, url_of
 
@@ -36,7 +38,8 @@ def serve(
                 step(str(path))
                 return Session(onnx_file(path, recipe) or converted(path, recipe), target, threads)
 
-            models = load_models(paths, load)
+            sessions = {model_name(path): load(path) for path in paths}
+            models = {name: Batcher(s, examine(s)) for name, s in sessions.items()}
         click.get_current_context().close()  # removes the converted files, now that they are loaded
         server = Server(models, listener)
         click.echo(f"Serving on {url_of(listener)}")

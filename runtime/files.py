@@ -1,0 +1,140 @@
+"""Read a model's files while others may be writing them, and read nothing else."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from symserve.cache import cache_folder
+from symserve.errors import ModelError
+from symserve.runtime.discovery import Source
+
+#: By file, what differs once it has been written to or replaced. None if it cannot be opened.
+Stamps = dict[Path, tuple[int, int, int] | None]
+
+_LOCATION = b"location"
+_ABSOLUTE_PATH = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[/\\][^\s"'`,;:()\[\]]+""")
+
+
+def stamps_of(files: Iterable[Path]) -> Stamps:
+    stamps: Stamps = dict.fromkeys(files)
+    for file in stamps:
+        # NFS answers a plain stat from its cache for up to a minute, but checks on every open.
+        # Inode numbers are left out: those of mounted buckets change by themselves.
+        with suppress(OSError):
+            descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+            try:
+                facts = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+            stamps[file] = facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    return stamps
+
+
+class Reading:
+    """One attempt to load a source: the files that it rests on, as they were before it began."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.stamps: Stamps = {}
+
+    def add(self, *files: Path) -> None:
+        self.stamps = stamps_of(files) | self.stamps
+
+    def check_unchanged(self) -> None:
+        if stamps_of(self.stamps) != self.stamps:
+            raise ModelError("its files changed while they were being read")
+
+    def check_inside(self, file: Path) -> None:
+        """A model may be a link, but it cannot lead on to files elsewhere."""
+        source, target = self.source, file.resolve()
+        homes = source.root.resolve(), source.path.resolve().parent
+        if not any(map(target.is_relative_to, homes[: 1 + source.path.is_file()])):
+            raise ModelError(f"{file} is a link to a file outside the repository")
+
+    @cached_property
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """A private folder, to be removed with the model."""
+        with suppress(OSError):
+            return tempfile.TemporaryDirectory(prefix="symserve-", ignore_cleanup_errors=True)
+        cache_folder("scratch").mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=cache_folder("scratch"), ignore_cleanup_errors=True)
+
+    def discard(self) -> None:
+        if scratch := vars(self).pop("scratch", None):
+            scratch.cleanup()
+
+    def onnx_file(self) -> Path:
+        """onnxruntime maps external data into memory, where a later write would reach the served
+        weights. So such a model is loaded from a copy, which holds only what has been checked."""
+        path = self.source.path
+        if not _mentions_locations(path) or not _locations(path):
+            return path
+        copy = Path(self.scratch.name, path.name)
+        shutil.copyfile(path, copy)
+        for location in _locations(copy):
+            self.add(data := path.parent / location)
+            self.check_inside(data)
+            if not data.is_file():
+                raise ModelError(f"its external data {str(location)!r:.200} is missing")
+            (copy.parent / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(data, copy.parent / location)
+        return copy
+
+    def without_paths(self, message: str) -> str:
+        """For clients: files go by their names in the repository, or by their last part."""
+        root = self.source.root
+        for folder in (root, root.resolve()):
+            if folder.name:
+                message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), folder.name)
+
+        def shortened(found: re.Match[str]) -> str:
+            path = Path(found[0])  # or the name of a node, such as /layer1/Conv
+            return path.name if os.path.exists(Path(*path.parts[:2])) else found[0]  # noqa: PTH110
+
+        return _ABSOLUTE_PATH.sub(shortened, message)
+
+
+def _mentions_locations(path: Path) -> bool:
+    """Most models need not be parsed to see that they are whole."""
+    with path.open("rb") as file:
+        tail = b""
+        while chunk := file.read(1 << 20):
+            if _LOCATION in tail + chunk:
+                return True
+            tail = chunk[-len(_LOCATION) :]
+    return False
+
+
+def _locations(path: Path) -> set[PurePosixPath]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        raise ModelError("it is not a complete ONNX file") from None
+    locations = set(map(PurePosixPath, _stated_locations(model)))
+    for location in locations:
+        hidden = any(part.startswith(".") for part in location.parts)
+        if hidden or location.is_absolute() or re.search(r"[\\:\0]", str(location)):
+            raise ModelError("its external data must be in ordinary files beside it, or below")
+    return locations
+
+
+def _stated_locations(message: Any) -> Iterator[str]:
+    """Of every tensor, be it in a subgraph, an attribute, a function or a sparse tensor."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            stated = (entry.value for entry in message.external_data if entry.key == "location")
+            yield from map(os.fsdecode, stated)
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _stated_locations(inner)

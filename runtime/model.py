@@ -1,0 +1,95 @@
+"""One served version of a model, and how it is loaded."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from symserve.config import ModelSettings
+from symserve.errors import ModelError
+from symserve.limits import Limits
+from symserve.metadata import Metadata
+from symserve.runtime.batching import Batcher
+from symserve.runtime.files import Reading
+from symserve.runtime.rows import examine
+from symserve.runtime.session import Session
+
+log = logging.getLogger("symserve")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Whoever holds one can go on using it. Its memory is freed when the last holder lets go."""
+
+    name: str
+    version: str
+    session: Session
+    batcher: Batcher
+    settings: ModelSettings
+    #: The file's, with the configured labels and preprocessing laid over it.
+    metadata: Metadata
+
+    def close(self) -> None:
+        """Requests that wait, or come late, are still answered."""
+        self.batcher.close()
+
+
+class Converter(Protocol):
+    """The runtime does not know the converter; the command line hands it one."""
+
+    def convert(self, reading: Reading, settings: ModelSettings) -> Path:
+        """The ONNX file made from a checkpoint. Called in a thread."""
+
+    def stop(self) -> None:
+        """Make the conversion in progress fail at once, and any later one."""
+
+
+def load_model(
+    name: str,
+    version: str,
+    reading: Reading,
+    settings: ModelSettings,
+    limits: Limits,
+    converter: Converter | None,
+) -> Model:
+    """Blocks until the model is warm."""
+    source = reading.source
+    reading.add(*source.files)
+    if isinstance(settings.labels, str):
+        reading.add(Path(settings.labels))
+    if source.fault:
+        raise ModelError(source.fault)
+    if not source.is_onnx and converter:
+        for part in source.files:
+            reading.check_inside(part)
+        file = converter.convert(reading, settings)
+    elif options := settings.conversion_options():
+        raise ModelError(f"it is ONNX already, so {' and '.join(options)} cannot apply")
+    else:
+        file = reading.onnx_file()
+    try:
+        session = Session(file, settings.device, settings.threads)
+    except ModelError as error:
+        raise ModelError(str(error).replace(str(file), str(source.path))) from None
+    behaviour = examine(session)
+    metadata = _overlaid(session.metadata, settings)
+    reading.check_unchanged()
+    if session.other_outputs:
+        log.warning(
+            "%r: only tensors are served, which leaves out %s (scikit-learn models: export "
+            "with zipmap=False)",
+            name,
+            session.other_outputs,
+        )
+    return Model(name, version, session, Batcher(session, behaviour, limits), settings, metadata)
+
+
+def _overlaid(metadata: Metadata, settings: ModelSettings) -> Metadata:
+    labels = settings.labels
+    return msgspec.structs.replace(
+        metadata,
+        labels=metadata.labels if labels is None else labels,
+        preprocessing=settings.preprocessing or metadata.preprocessing,
+    )

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,6 +58,8 @@ class Session:
         self.threads = threads or usable_cpus()
         self.path = Path(model) if isinstance(model, str | PathLike) else None
         self._source = str(self.path) if isinstance(model, str | PathLike) else _serialize(model)
+        #: Called after each `run`, with its inputs and its outputs.
+        self.observers: list[Callable[[Mapping[str, Array], Mapping[str, Array]], None]] = []
         try:
             self._load(Device.parse(str(device)), optimize)
         except ModelError as error:
@@ -79,7 +81,10 @@ class Session:
             spec.check_shape(feed[name].shape)
         self.check_shared_axes({name: array.shape for name, array in feed.items()})
         names = list(outputs or self.outputs)
-        return dict(zip(names, self.execute(feed, names), strict=True))
+        results = dict(zip(names, self.execute(feed, names), strict=True))
+        for observer in self.observers:
+            observer(feed, results)
+        return results
 
     def execute(self, feed: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
         """`run`, for inputs that have been checked."""
@@ -138,6 +143,7 @@ class Session:
     def _load(self, device: Device, optimize: bool) -> None:
         if self.path and not self.path.is_file():
             raise ModelError("there is no such file")
+        self.stamp = self.path and file_stamp(self.path)
         self._engine, self.device = open_session(
             self._source, device, self.threads, optimize=optimize
         )
@@ -188,6 +194,12 @@ class Session:
             if fits and shapes.keys() == self.inputs.keys() and shapes not in tried:
                 tried.append(shapes)
                 yield shapes
+
+
+def file_stamp(path: Path) -> tuple[int, int, int]:
+    """Differs once the file has been replaced or written to."""
+    facts = path.stat()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
 def _serialize(model: "onnx.ModelProto") -> bytes:

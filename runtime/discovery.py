@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from symserve.config import Config
+from symserve.errors import ModelError
 
 #: The version of a model that has no numbered folders.
 ONLY_VERSION = "1"
@@ -75,6 +76,10 @@ class Finder:
         self._first, self.unreadable = False, unreadable
         self.aliases = {own: n for names in self._names.values() for own, n in names.items()}
         return _joined(item for models in self._found.values() for item in models.items())
+
+    def check_readable(self) -> None:
+        for path, cause in self.unreadable.items():
+            raise ModelError(f"{path}: {cause}")
 
     def _scan(self, root: Path) -> dict[str, Versions]:
         name = model_name(root)

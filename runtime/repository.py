@@ -81,8 +81,7 @@ class Repository:
         self._finder = Finder(config)
         self._entries: dict[str, _Entry] = {}
         self._take(self._finder.scan())
-        for path, cause in self._finder.unreadable.items():
-            raise ModelError(f"{path}: {cause}")
+        self._finder.check_readable()
         self._awaited = set(self._entries)
         self._lock, self._reaper = asyncio.Lock(), Reaper()
 
@@ -99,6 +98,12 @@ class Repository:
 
     def index(self) -> list[Status]:
         return [self._status(name, v) for name, entry in self._entries.items() for v in entry.slots]
+
+    def failed(self, name: str) -> bool:
+        """Whether any of its files that should be served did not load."""
+        entry = self._entries.get(name) or _Entry()
+        wanted = (slot for v, slot in entry.slots.items() if not self._is_superseded(name, v))
+        return not entry.held and any(slot.reason for slot in wanted)
 
     @property
     def ready(self) -> bool:

@@ -98,7 +98,7 @@ def _fit(value: Any, hint: Any, where: str, folder: Path) -> Any:
         return None
     if _is_section(first) or get_origin(first) is dict:
         return _fit_mapping({} if value is None else value, first, where, folder)
-    if isinstance(value, str) and value and (Path in kinds or FileName in kinds):
+    if isinstance(value, str | Path) and value and (Path in kinds or FileName in kinds):
         path = (folder / os.path.expanduser(value)).absolute()  # noqa: PTH111 (it never raises)
         return path if Path in kinds else str(path)
     if get_origin(first) is tuple and get_args(first)[-1] is ...:

@@ -14,6 +14,7 @@ import symserve
 import symserve.converter.lowering
 from symserve.converter import passes
 from symserve.converter.checkpoint import read_checkpoint
+from symserve.converter.description import describe, detector_of
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.kernels import IR_VERSION
 from symserve.converter.layers import following_layers
@@ -45,9 +46,9 @@ def convert(
     layout: Layout = "auto",
     precision: Precision = "float32",
     calibration: str | PathLike[str] | None = None,
-    mean: Sequence[float] = (),
-    std: Sequence[float] = (),
     max_error: float | None = None,
+    preprocessing: Mapping[str, object] | None = None,
+    labels: str | PathLike[str] | Sequence[str] | None = None,
 ) -> onnx.ModelProto:
     """Convert an MXNet model to standard ONNX, or optimize an ONNX file. Raises `ConversionError`.
 
@@ -62,8 +63,10 @@ def convert(
     layout: "NHWC" for channels-last inputs and outputs; "off" leaves transposes where they are.
     precision: "float16", or "int8", which needs `calibration`.
     calibration: sample inputs, as .npz, .npy or a folder of images.
-    mean, std: by channel; such an image reaches the model as (RGB from 0 to 255 - mean) / std.
     max_error: the relative error that a lower precision may cause.
+    preprocessing: how an image becomes the input, such as `{"resize": 256, "crop": 224}`. The keys
+        are the fields of `symserve.preprocessing.Preprocessing`.
+    labels: the class names, or a text file with one a line.
     """
     options = Options(
         None if params is None else Path(params),
@@ -76,9 +79,9 @@ def convert(
         layout,
         precision,
         None if calibration is None else Path(calibration),
-        tuple(mean),
-        tuple(std),
         max_error,
+        preprocessing or {},
+        labels,
     )
     return ir.to_proto(build(Path(path), options).model)
 
@@ -94,7 +97,7 @@ def build(path: Path, options: Options, progress: Progress = lambda _: None) -> 
         progress("reading")
         if path.suffix.lower() != ".onnx":
             model, notes = _from_mxnet(path, options, progress)
-            notes += _optimize(model, options, progress)
+            notes += _optimize(model, options, progress) + describe(model, options)
             return _in_precision(model, notes, options, progress)
         if options.params or options.shapes or options.dtypes or options.outputs or options.static:
             raise ConversionError(
@@ -103,7 +106,8 @@ def build(path: Path, options: Options, progress: Progress = lambda _: None) -> 
         model = import_onnx(path)
         with stated_shapes_set_aside(model):
             notes = work_out_shapes(model) + _optimize(model, options, progress)
-        return _in_precision(model, notes + check_against_original(model, path), options, progress)
+        notes += describe(model, options) + check_against_original(model, path)
+        return _in_precision(model, notes, options, progress)
 
 
 @contextmanager
@@ -118,11 +122,16 @@ def errors_naming(path: Path) -> Iterator[None]:
 
 
 def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
-    plan = Plan(read_checkpoint(path, options.params), options)
+    checkpoint = read_checkpoint(path, options.params)
+    plan = Plan(checkpoint, options)
     progress(f"lowering {len(plan.nodes):,} nodes")
     lowered = plan.lower()
     metadata = Metadata(
-        example_shapes=lowered.example_shapes, labels=plan.checkpoint.labels, layers=lowered.places
+        example_shapes=lowered.example_shapes,
+        labels=checkpoint.labels,
+        layers=lowered.places,
+        preprocessing=checkpoint.preprocessing,
+        detector=detector_of(plan.heads, lowered.graph),
     )
     model = ir.Model(
         lowered.graph,
@@ -131,7 +140,10 @@ def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
         producer_version=symserve.__version__,
         metadata_props=metadata.properties(),
     )
-    return Conversion(model, plan.notes())
+    notes = plan.notes()
+    if checkpoint.own_handler:
+        notes.append(f"its handler, {checkpoint.own_handler}, is code of its own, and is not run")
+    return Conversion(model, notes)
 
 
 def _optimize(model: ir.Model, options: Options, progress: Progress) -> list[str]:

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -49,8 +49,13 @@ class File:
 Files = Mapping[PurePosixPath, File]
 
 
-def folder_files(folder: Path) -> Files:
-    files = (File.on_disk(path) for path in folder.iterdir() if path.is_file())
+def folder_files(folder: Path, *subfolders: str) -> Files:
+    paths = [*folder.iterdir(), *(path for name in subfolders for path in folder.glob(f"{name}/*"))]
+    files = (
+        replace(File.on_disk(path), path=PurePosixPath(*path.relative_to(folder).parts))
+        for path in paths
+        if path.is_file()
+    )
     return {file.path: file for file in files if not _is_litter(file.path)}
 
 

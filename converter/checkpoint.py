@@ -11,12 +11,16 @@ import msgspec
 from symserve.arrays import Array
 from symserve.converter import archives
 from symserve.converter.archives import File, Files
+from symserve.converter.handlers import is_stock_vision_handler
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.params import read_params
 from symserve.converter.symbol import Symbol, parse_symbol
 from symserve.errors import ConversionError
+from symserve.labels import split_labels
+from symserve.preprocessing import Preprocessing
 
 MAX_TEXT_BYTES = 256 << 20
+_SAGEMAKER_CLASSIFIER = "image-classification-symbol.json"
 
 T = TypeVar("T")
 _SYMBOL = re.compile(r"(.*?)[-_.]?symbol\.json", re.IGNORECASE)
@@ -31,13 +35,16 @@ class Checkpoint:
     #: Input shapes and class names, from the files that came with the model.
     shapes: Mapping[str, ShapeSpec] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    #: Only where it is known for certain what the model's former server did to an image.
+    preprocessing: Preprocessing | None = None
+    own_handler: str | None = None
 
 
 def read_checkpoint(path: Path, params: Path | None = None) -> Checkpoint:
     """Read a symbol file, a params file, a checkpoint prefix, a folder or an archive."""
     weights = None if params is None else File.on_disk(params)
     if path.is_dir():
-        files = archives.folder_files(path)
+        files = archives.folder_files(path, "MAR-INF", "mxnet_utils")  # of an unpacked .mar
         return _read(files, _only_symbol(files), weights)
     if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
         with archives.archive_files(path) as files:
@@ -81,6 +88,7 @@ def _read(files: Files, symbol: File, params: File | None) -> Checkpoint:
     if not rivals or _manifest_symbol(files) == symbol.path.name:
         folded = {name.lower(): file for name, file in beside.items()}
         checkpoint.shapes, checkpoint.labels = _stated_shapes(folded), _labels(folded)
+        _recognise_server(checkpoint, files, symbol)
     elif stated := beside.get(f"{_prefix(symbol)}-shapes.json"):
         checkpoint.shapes = _stated_shapes({stated.path.name: stated})
     return checkpoint
@@ -110,6 +118,8 @@ class _ManifestModel(msgspec.Struct):
     name: str | None = msgspec.field(name="modelName", default=None)
     symbol: str | None = msgspec.field(name="Symbol", default=None)
     parameters: str | None = msgspec.field(name="Parameters", default=None)
+    handler: str | None = None
+    service: str | None = msgspec.field(name="Service", default=None)
 
 
 class _Manifest(msgspec.Struct):
@@ -148,6 +158,18 @@ def _manifest_params(files: Files) -> str | None:
     return name and PurePosixPath(name).name
 
 
+def _recognise_server(checkpoint: Checkpoint, files: Files, symbol: File) -> None:
+    manifest, root = _manifest(files), symbol.path.parent
+    handler = manifest.mar.handler or manifest.legacy.service
+    # Both servers stretch RGB from 0 to 255 to the stated size, and do nothing more.
+    if handler and is_stock_vision_handler(files, root, handler):
+        checkpoint.preprocessing = Preprocessing(interpolation="bicubic")
+    elif handler or root / "code/inference.py" in files:
+        checkpoint.own_handler = handler or "code/inference.py"
+    elif symbol.path.name == _SAGEMAKER_CLASSIFIER and root / "model-shapes.json" in files:
+        checkpoint.preprocessing = Preprocessing(interpolation="pillow-bicubic")
+
+
 def _stated_shapes(beside: Mapping[str, File]) -> dict[str, ShapeSpec]:
     stated: dict[str, list[int]] = {}
     for name, file in beside.items():
@@ -159,10 +181,7 @@ def _stated_shapes(beside: Mapping[str, File]) -> dict[str, ShapeSpec]:
 
 
 def _labels(beside: Mapping[str, File]) -> tuple[str, ...]:
-    if (file := beside.get("synset.txt")) is None or not (text := _text(file).rstrip()):
-        return ()
-    # A blank line within is a class without a name: dropping it would shift all that follow.
-    return tuple(line.strip() for line in re.split(r"\r\n?|\n", text))
+    return split_labels(_text(beside["synset.txt"])) if "synset.txt" in beside else ()
 
 
 def _text(file: File) -> str:

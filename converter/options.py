@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -26,9 +27,9 @@ class Options:
     layout: Layout = "auto"
     precision: Precision = "float32"
     calibration: Path | None = None
-    mean: Sequence[float] = ()
-    std: Sequence[float] = ()
     max_error: float | None = None
+    preprocessing: Mapping[str, object] = field(default_factory=dict)
+    labels: str | PathLike[str] | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("layout", get_args(Layout)), ("precision", get_args(Precision))):
@@ -38,5 +39,3 @@ class Options:
             raise ConversionError("int8 needs sample inputs: give them with --calibration")
         if self.precision == "float32" and (self.calibration or self.max_error is not None):
             raise ConversionError("--calibration and --max-error need a lower --precision")
-        if (self.mean or self.std) and not (self.calibration and self.calibration.is_dir()):
-            raise ConversionError("--mean and --std apply to a --calibration folder of images")

@@ -8,10 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from symserve.arrays import UNNAMED, Array, read_arrays
+from symserve.converter.description import inputs_of
 from symserve.converter.options import Options
 from symserve.converter.passes.editor import Dims, dims
-from symserve.errors import ConversionError
+from symserve.errors import ConversionError, SymserveError
+from symserve.images import ImageInput, image_axes
 from symserve.metadata import Metadata
+from symserve.pixels import SUFFIXES
+from symserve.preprocessing import Preprocessing
 
 Feed = Mapping[str, Array]
 T = TypeVar("T")
@@ -30,8 +34,7 @@ def read_samples(model: ir.Model, options: Options) -> tuple[list[Feed], str]:
     if path is None:
         return made_up_samples(model, _MADE_UP_SAMPLES), "random inputs"
     if path.is_dir():
-        mean, std = (list(values) for values in (options.mean or [0], options.std or [1]))
-        return _images(path, inputs, mean, std), f"images as (RGB 0-255 - {mean}) / {std}"
+        return _images(path, model)
     arrays = read_arrays(path)
     arrays |= {name.removeprefix("in:"): array for name, array in arrays.items()}
     if len(inputs) == 1 and UNNAMED in arrays:
@@ -107,42 +110,21 @@ def made_up_samples(model: ir.Model, count: int) -> list[Feed]:
     return [{name: draw(name, v, i % 2 == 1) for name, v in inputs.items()} for i in range(count)]
 
 
-def _images(
-    folder: Path, inputs: Mapping[str, ir.Value], mean: list[float], std: list[float]
-) -> list[Feed]:
-    from PIL import Image, ImageOps
-
-    name, value = next(iter(inputs.items()))
-    shape = _sized(dims(value) or (), _IMAGE_SIZE)
-    if len(inputs) > 1 or len(shape) != 4 or shape[0] != 1 or not {shape[1], shape[3]} & {1, 3}:
-        raise ConversionError(
-            "a folder of images suits a model whose only input is an image; use an .npz"
-        )
-    channels_first = shape[1] in (1, 3)
-    channels, height, width = shape[1:] if channels_first else (shape[3], *shape[1:3])
-    if {len(mean), len(std)} - {1, channels} or 0 in std:
-        raise ConversionError(f"--mean and --std take 1 or {channels} numbers, and no std is 0")
-    kinds = Image.registered_extensions()
-    files = sorted(
-        p
-        for p in folder.rglob("[!.]*")
-        if kinds.get(p.suffix.lower()) in ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
-    )
+def _images(folder: Path, model: ir.Model) -> tuple[list[Feed], str]:
+    inputs, preprocessing = inputs_of(model), Metadata.read(model.metadata_props).preprocessing
+    if preprocessing is None:
+        height, width = image_axes(inputs)[2]
+        preprocessing = Preprocessing(resize=(height or _IMAGE_SIZE, width or _IMAGE_SIZE))
+    image_input = ImageInput(inputs, preprocessing)
+    files = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in SUFFIXES)
     if not files:
-        raise ConversionError(f"{folder} holds no images")
+        raise ConversionError(f"{folder} holds no images ({', '.join(SUFFIXES)})")
 
     def load(file: Path) -> Array:
         try:
-            with Image.open(file) as stored:
-                image = ImageOps.exif_transpose(stored)
-                if image.mode.startswith("I;16"):
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                image = image.convert("RGB" if channels == 3 else "L").resize((width, height))
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            return image_input.read(file.read_bytes())[0]
+        except SymserveError as error:
             raise ConversionError(f"{file}: {error}") from None
-        pixels: Array = (
-            np.asarray(image).reshape(1, height, width, channels) - np.array(mean)
-        ) / std
-        return (pixels.transpose(0, 3, 1, 2) if channels_first else pixels).astype(_dtype(value))
 
-    return [{name: load(file)} for file in _thinned(files)]
+    feeds: list[Feed] = [{image_input.name: load(file)} for file in _thinned(files)]
+    return feeds, f"images ({preprocessing})"

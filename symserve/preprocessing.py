@@ -1,9 +1,12 @@
 """How an image becomes a model's input. It is stored in the ONNX file, or configured."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
+
+from symserve.errors import ModelError
 
 Interpolation = Literal[
     "bilinear", "bicubic", "area", "nearest", "pillow-bilinear", "pillow-bicubic"
@@ -58,6 +61,16 @@ class Preprocessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_
             if (value := getattr(self, field.name)) != field.default or field.name == "channels"
         )
         return ", ".join(stated)
+
+
+def amended(base: Preprocessing | None, changes: Mapping[str, object]) -> Preprocessing | None:
+    if not changes:
+        return base
+    try:
+        fields = msgspec.structs.asdict(base) if base else {}
+        return msgspec.convert({**fields, **changes}, Preprocessing)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"preprocessing: {error}") from None
 
 
 def each(value: float | tuple[float, ...]) -> tuple[float, ...]:

@@ -162,7 +162,10 @@ def test_a_folder_of_images_calibrates_like_the_same_arrays(tmp_path):
         Image.fromarray(pixels * 15 + 5).convert("RGB").save(folder / f"{index:02}.PNG")
     np.save(tmp_path / "same.npy", IMAGES[:12])
     from_images = symserve.convert(
-        DIGITS, precision="int8", calibration=folder.parent, mean=[5], std=[15]
+        DIGITS,
+        precision="int8",
+        calibration=folder.parent,
+        preprocessing={"resize": (8, 8), "mean": 5, "std": 15},
     )
     from_arrays = symserve.convert(DIGITS, precision="int8", calibration=tmp_path / "same.npy")
     assert count(from_images, "QuantizeLinear")

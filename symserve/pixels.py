@@ -1,0 +1,116 @@
+"""Decode and resize images. Pillow and OpenCV are imported when the first image comes."""
+
+import re
+import struct
+from functools import cache
+from importlib import import_module
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symserve.arrays import Array
+from symserve.errors import InputError, TooLargeError
+from symserve.preprocessing import Interpolation, Size
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 64_000_000
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+
+#: Each group is named after Pillow's plugin for the format.
+_MAGIC = re.compile(
+    rb"(?P<Jpeg>\xff\xd8\xff)|(?P<Png>\x89PNG)|(?P<WebP>RIFF....WEBP)|(?P<Bmp>BM....\0\0\0\0)",
+    re.DOTALL,
+)
+#: A JPEG may go over all its pixels any number of times, at a few bytes a scan. Ten is usual.
+_MAX_SCANNED_PIXELS, _START_OF_SCAN = 1 << 34, b"\xff\xda"
+_DAMAGE = (EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError, struct.error)
+_ORIENTATION_TAG = 0x0112
+#: By EXIF's orientation, the transposition that sets the image upright.
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_OPENCV_NAMES = {"bilinear": "LINEAR", "bicubic": "CUBIC", "area": "AREA", "nearest": "NEAREST"}
+
+
+def is_image(data: bytes) -> bool:
+    return _MAGIC.match(data) is not None
+
+
+def is_image_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_image(file.read(16)) or path.suffix.lower() in SUFFIXES
+
+
+def decode(data: bytes, channels: int, max_pixels: int = MAX_PIXELS) -> "Image":
+    """Upright, in 8-bit RGB or grey. Alpha is dropped, as MXNet drops it."""
+    from PIL import Image
+
+    if (magic := _MAGIC.match(data)) is None:
+        raise InputError("the image is not a JPEG, PNG, WebP or BMP file")
+    # Not `Image.open`, which would apply a global pixel limit of its own.
+    plugin = import_module(f"PIL.{magic.lastgroup}ImagePlugin")
+    try:
+        image: Image.Image = getattr(plugin, f"{magic.lastgroup}ImageFile")(BytesIO(data))
+        _check_size(image, data, max_pixels)
+        image.load()
+    except Image.DecompressionBombError:
+        raise TooLargeError("the image has too many pixels") from None
+    except _DAMAGE as error:
+        raise InputError(f"the image is damaged: {error!s:.100}") from None
+    turn = _turn(image)
+    image.info.pop("transparency", None)
+    if image.mode == "I;16":  # Pillow would clip it to 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode != (mode := "RGB" if channels == 3 else "L"):
+        image = image.convert(mode)
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def resize(image: "Image", size: Size, interpolation: Interpolation) -> Array:
+    """Height, width and channels."""
+    if size == (image.height, image.width):
+        pixels = np.asarray(image)
+    elif interpolation in _OPENCV_NAMES:
+        method = getattr(_opencv(), f"INTER_{_OPENCV_NAMES[interpolation]}")
+        pixels = _opencv().resize(np.asarray(image), size[::-1], interpolation=method)
+    else:
+        from PIL.Image import Resampling
+
+        method = Resampling[interpolation.removeprefix("pillow-").upper()]
+        pixels = np.asarray(image.resize(size[::-1], method))
+    return pixels.reshape(*size, -1)
+
+
+def _check_size(image: "Image", data: bytes, max_pixels: int) -> None:
+    pixels = image.width * image.height
+    if pixels > max_pixels:
+        raise TooLargeError(
+            f"the image has {image.width}x{image.height} pixels, past the limit of {max_pixels:,}"
+        )
+    if image.format == "JPEG" and pixels * data.count(_START_OF_SCAN) > _MAX_SCANNED_PIXELS:
+        raise TooLargeError("the JPEG has too many scans")
+
+
+def _turn(image: "Image") -> str | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    except _DAMAGE:  # viewers show such an image as it is stored
+        return None
+
+
+@cache
+def _opencv() -> Any:
+    import cv2
+
+    cv2.setNumThreads(1)  # its pool is sized by the host's cores, whatever the container's quota
+    return cv2

@@ -43,6 +43,7 @@ class Session:
     device: `cpu`, `cuda`, `cuda:1`, or `auto`. Asking for an unusable GPU is an error.
     threads: for one run. By default, as many as the CPU affinity and the container's quota allow.
     optimize: whether onnxruntime rewrites the graph for this machine as it loads it.
+    accelerate: whether our CPU provider takes the standard operators that it runs faster.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Session:
         threads: int | None = None,
         *,
         optimize: bool = True,
+        accelerate: bool = True,
     ) -> None:
         if threads is not None and threads < 1:
             raise ModelError(f"threads must be at least 1, not {threads}")
@@ -61,7 +63,7 @@ class Session:
         #: Called after each `run`, with its inputs and its outputs.
         self.observers: list[Callable[[Mapping[str, Array], Mapping[str, Array]], None]] = []
         try:
-            self._load(Device.parse(str(device)), optimize)
+            self._load(Device.parse(str(device)), optimize, accelerate)
         except ModelError as error:
             raise ModelError(f"{self.path or 'the model'}: {error}") from None
         #: Input shapes on which the model has run; if none was found, why the first try failed.
@@ -140,12 +142,12 @@ class Session:
             for name, spec in self.inputs.items()
         }
 
-    def _load(self, device: Device, optimize: bool) -> None:
+    def _load(self, device: Device, optimize: bool, accelerate: bool) -> None:
         if self.path and not self.path.is_file():
             raise ModelError("there is no such file")
         self.stamp = self.path and file_stamp(self.path)
         self._engine, self.device = open_session(
-            self._source, device, self.threads, optimize=optimize
+            self._source, device, self.threads, optimize=optimize, accelerate=accelerate
         )
         facts = self._engine.get_modelmeta()
         self.metadata = Metadata.read(facts.custom_metadata_map)

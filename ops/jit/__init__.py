@@ -1,0 +1,1 @@
+"""Native code written as Python, compiled by LLVM for this processor, and cached on disk."""

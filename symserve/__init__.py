@@ -9,6 +9,8 @@ from symserve.errors import ConversionError, InputError, ModelError, SymserveErr
 
 if TYPE_CHECKING:
     from symserve.converter import convert
+    from symserve.runtime.monitoring.monitor import Monitor
+    from symserve.runtime.monitoring.summary import statistic
     from symserve.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -17,16 +19,23 @@ __all__ = [
     "Device",
     "InputError",
     "ModelError",
+    "Monitor",
     "Session",
     "SymserveError",
     "convert",
+    "statistic",
 ]
 
 # onnxruntime reports usage to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `--help` loads neither and the server need not load the converter.
-_LAZY = {"convert": "symserve.converter", "Session": "symserve.runtime.session"}
+_LAZY = {
+    "Monitor": "symserve.runtime.monitoring.monitor",
+    "statistic": "symserve.runtime.monitoring.summary",
+    "convert": "symserve.converter",
+    "Session": "symserve.runtime.session",
+}
 
 
 def __getattr__(name: str) -> object:

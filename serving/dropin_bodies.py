@@ -73,7 +73,7 @@ def read_tensors(part: Part, specs: Mapping[str, TensorSpec], depth: int) -> dic
         raise InputError("the request holds no data")
     if data.startswith(b"\x93NUMPY") or part.media_type == "application/x-npy":
         spec = _only(specs)
-        return {spec.name: np.require(spec.cast(_from_npy(data)), requirements="CA")}
+        return {spec.name: np.require(spec.cast(_from_npy(data)), requirements=["C", "A"])}
     if part.media_type == "text/csv":
         spec = _only(specs)
         return {spec.name: spec.cast(_as_examples(_from_csv(data, spec), spec))}

@@ -12,12 +12,12 @@ from typing import Any
 
 from symserve.cache import cache_folder
 from symserve.errors import ModelError
-from symserve.runtime.discovery import Source
+from symserve.runtime.outline import read_outline
+from symserve.runtime.sources import Source, as_text
 
 #: By file, what differs once it has been written to or replaced. None if it cannot be opened.
 Stamps = dict[Path, tuple[int, int, int] | None]
 
-_LOCATION = b"location"
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[/\\][^\s"'`,;:()\[\]]+""")
 
 
@@ -52,9 +52,9 @@ class Reading:
 
     def check_inside(self, file: Path) -> None:
         """A model may be a link, but it cannot lead on to files elsewhere."""
-        source, target = self.source, file.resolve()
-        homes = source.root.resolve(), source.path.resolve().parent
-        if not any(map(target.is_relative_to, homes[: 1 + source.path.is_file()])):
+        root, path = self.source.root, self.source.path
+        homes = root.resolve(), path.parent.resolve(), path.resolve().parent
+        if not any(map(Path(os.path.realpath(file)).is_relative_to, homes)):
             raise ModelError(f"{file} is a link to a file outside the repository")
 
     @cached_property
@@ -73,7 +73,7 @@ class Reading:
         """onnxruntime maps external data into memory, where a later write would reach the served
         weights. So such a model is loaded from a copy, which holds only what has been checked."""
         path = self.source.path
-        if not _mentions_locations(path) or not _locations(path):
+        if not _locations(path):
             return path
         copy = Path(self.scratch.name, path.name)
         shutil.copyfile(path, copy)
@@ -97,29 +97,11 @@ class Reading:
             path = Path(found[0])  # or the name of a node, such as /layer1/Conv
             return path.name if os.path.exists(Path(*path.parts[:2])) else found[0]  # noqa: PTH110
 
-        return _ABSOLUTE_PATH.sub(shortened, message)
-
-
-def _mentions_locations(path: Path) -> bool:
-    """Most models need not be parsed to see that they are whole."""
-    with path.open("rb") as file:
-        tail = b""
-        while chunk := file.read(1 << 20):
-            if _LOCATION in tail + chunk:
-                return True
-            tail = chunk[-len(_LOCATION) :]
-    return False
+        return as_text(_ABSOLUTE_PATH.sub(shortened, message))
 
 
 def _locations(path: Path) -> set[PurePosixPath]:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        raise ModelError("it is not a complete ONNX file") from None
-    locations = set(map(PurePosixPath, _stated_locations(model)))
+    locations = set(map(PurePosixPath, _stated_locations(read_outline(path))))
     for location in locations:
         hidden = any(part.startswith(".") for part in location.parts)
         if hidden or location.is_absolute() or re.search(r"[\\:\0]", str(location)):

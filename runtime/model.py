@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
+from msgspec.structs import replace
 
 from symserve.config import ModelSettings
 from symserve.errors import ModelError
+from symserve.labels import check_labels, read_labels
 from symserve.limits import Limits
 from symserve.metadata import Metadata
 from symserve.runtime.batching import Batcher
 from symserve.runtime.files import Reading
+from symserve.runtime.monitoring.sampler import Sampler
 from symserve.runtime.rows import examine
 from symserve.runtime.session import Session
 
@@ -30,10 +32,14 @@ class Model:
     settings: ModelSettings
     #: The file's, with the configured labels and preprocessing laid over it.
     metadata: Metadata
+    sampler: Sampler | None
 
     def close(self) -> None:
         """Requests that wait, or come late, are still answered."""
         self.batcher.close()
+        if self.sampler:
+            self.batcher.observer = None
+            self.sampler.close()
 
 
 class Converter(Protocol):
@@ -70,11 +76,11 @@ def load_model(
     else:
         file = reading.onnx_file()
     try:
-        session = Session(file, settings.device, settings.threads)
+        session = Session(file, settings.device, settings.threads, accelerate=settings.accelerate)
     except ModelError as error:
         raise ModelError(str(error).replace(str(file), str(source.path))) from None
     behaviour = examine(session)
-    metadata = _overlaid(session.metadata, settings)
+    metadata = _overlaid(session, settings)
     reading.check_unchanged()
     if session.other_outputs:
         log.warning(
@@ -83,13 +89,24 @@ def load_model(
             name,
             session.other_outputs,
         )
-    return Model(name, version, session, Batcher(session, behaviour, limits), settings, metadata)
+    batcher, sampler = Batcher(session, behaviour, limits), None
+    if settings.monitor.enabled:
+        by_rows = behaviour.batching_obstacle is None
+        sampler = Sampler(name, session, settings.monitor, by_rows=by_rows)
+        batcher.observer = sampler.observe
+    return Model(name, version, session, batcher, settings, metadata, sampler)
 
 
-def _overlaid(metadata: Metadata, settings: ModelSettings) -> Metadata:
-    labels = settings.labels
-    return msgspec.structs.replace(
-        metadata,
-        labels=metadata.labels if labels is None else labels,
-        preprocessing=settings.preprocessing or metadata.preprocessing,
-    )
+def _overlaid(session: Session, settings: ModelSettings) -> Metadata:
+    """Settings that do not suit the model fail its load, not its requests."""
+    metadata = session.metadata
+    if (labels := settings.labels) is not None:
+        names = read_labels(Path(labels)) if isinstance(labels, str) else labels
+        check_labels(names, [spec.shape for spec in session.outputs.values()])
+        metadata = replace(metadata, labels=names)
+    if settings.preprocessing:
+        from symserve.images import ImageInput
+
+        ImageInput(session.inputs, settings.preprocessing)
+        metadata = replace(metadata, preprocessing=settings.preprocessing)
+    return metadata

@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from symserve.config import Config, ModelSettings
 from symserve.errors import ModelError, NotFoundError, SymserveError, UnavailableError
-from symserve.runtime.discovery import Finder, Source, Versions
+from symserve.runtime.discovery import Finder, Versions
 from symserve.runtime.files import Reading, Stamps, stamps_of
 from symserve.runtime.memory import Reaper, trim
 from symserve.runtime.model import Converter, Model, load_model
+from symserve.runtime.sources import Source
 
 __all__ = ["Listener", "Model", "Repository", "Status"]
 
@@ -20,6 +21,8 @@ log = logging.getLogger("symserve")
 
 #: A model is unloaded after this many scans without it, so `rm` and then `cp` loses no request.
 SCANS_BEFORE_UNLOADING = 5
+#: Of the time. A huge folder is scanned less often.
+_MAX_SCANNING_SHARE = 0.05
 
 
 class Listener(Protocol):
@@ -128,7 +131,8 @@ class Repository:
             await self._follow(at_once=True)
             self.started.set()
             while self.config.watch:
-                await asyncio.sleep(self.config.watch_seconds)
+                thrifty = self._finder.scan_seconds / _MAX_SCANNING_SHARE
+                await asyncio.sleep(max(self.config.watch_seconds, thrifty))
                 await self._look()
                 await self._follow()
         except asyncio.CancelledError:

@@ -50,7 +50,8 @@ def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 def _from_file(file: Path) -> Tree:
     # YAML 1.2, in which a label "no" stays a word, and a repeated key is an error.
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return dict(_fit(YAML(typ="safe", pure=True).load(_read(file)), Config, "", file.parent))

@@ -25,6 +25,7 @@ import symserve
 from symserve.cache import cache_folder
 from symserve.config import Config, ModelSettings
 from symserve.errors import ConversionError, SymserveError
+from symserve.ops.plugins import ENTRY_POINTS, load_plugins
 from symserve.runtime.files import Reading
 
 log = logging.getLogger("symserve")
@@ -44,7 +45,8 @@ class Conversions:
         source, options = reading.source, settings.conversion_options()
         weights = [options["params"]] if "params" in options else []
         reading.add(*weights)
-        names = [os.path.relpath(file, source.path.parent) for file in (source.path, *source.files)]
+        given = source.path.parent if source.fills_folder else source.path
+        names = [os.path.relpath(file, source.path.parent) for file in (given, *source.files)]
         recipe = self._converter, names, options | {"params": bool(weights)}
         entry = self._cache / _digest([*source.files, *weights, *self._config.plugins], recipe)
         if _is_intact(entry):
@@ -52,7 +54,7 @@ class Conversions:
             return entry / _MODEL
         log.info("converting %s", source.path)
         folder = Path(reading.scratch.name)
-        self._run_child(source.path, options, folder)
+        self._run_child(given, options, folder)
         reading.check_unchanged()  # or the result would be kept under another content's name
         try:
             if not self._keep(folder, entry):
@@ -74,13 +76,10 @@ class Conversions:
         """Its code as well as its version, which an install from git does not raise."""
         package = Path(symserve.__file__).parent
         code = [file for part in ("converter", "ops") for file in (package / part).rglob("*.py")]
-        installed = entry_points()
-        plugins = [
-            (point.value, point.dist and point.dist.version)
-            for group in sorted(installed.groups)
-            if group.startswith("symserve")
-            for point in installed.select(group=group)
-        ]
+        installed = sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.value)
+        plugins = [(point.value, point.dist and point.dist.version) for point in installed]
+        modules = (sys.modules.get(point.module) for point in installed)
+        code += [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
         return _digest(sorted([*package.glob("*.py"), *code]), (symserve.__version__, plugins))
 
     def _run_child(self, path: Path, options: Mapping[str, Any], folder: Path) -> None:
@@ -164,6 +163,7 @@ def main() -> None:
 
     path, options, plugins, folder = pickle.load(sys.stdin.buffer)
     try:
+        load_plugins(plugins)
         write_model(build(path, Options(**options)).model, folder / _MODEL)
     except (SymserveError, OSError) as error:
         (folder / _REFUSAL).write_bytes(os.fsencode(str(error)))

@@ -1,0 +1,5 @@
+image:
+  repository: symserve
+gpu:
+  enabled: true
+  runtimeClassName: nvidia

@@ -1,0 +1,10 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "symserve.metadata" (list . .Values.serviceMonitor) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "symserve.release" . | nindent 6 }}
+  endpoints:
+    - {port: http, path: /metrics, interval: {{ quote .Values.serviceMonitor.interval }}}
+{{- end }}

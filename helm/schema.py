@@ -89,10 +89,9 @@ def describe(default, *path):
     if path and (rule := RULES.get(".".join(path)) or RULES.get(path[-1])):
         return rule
     if isinstance(default, dict):
-        # Helm drops a key that is left blank, and the templates count on the sections.
-        sections = [key for key, value in default.items() if value and isinstance(value, dict)]
         properties = {key: describe(value, *path, key) for key, value in default.items()}
-        return keys(**properties) | ({"required": sections} if sections else {})
+        # Helm drops a key that is left blank, with its default: `replicas:` would come to 0.
+        return keys(**properties) | {"required": list(default)}
     return at_least(0) if type(default) is int else {"type": TYPES[type(default)]}
 
 

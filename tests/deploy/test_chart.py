@@ -38,6 +38,8 @@ def test_lint(name):
         ("config: {models: {a: {preprocessing: {resise: 1}}}}", "resise"),
         ("config: {port: 9000}", "port"),
         ("config: {api_keys: [in-plain-sight]}", "api_keys"),
+        ("replicas:", "missing property 'replicas'"),
+        ("apiKeys: {secret: }", "missing property 'secret'"),
         # Helm reads these as false and as 1.1.
         ("config: {models: {a: {shapes: {data: [N, 3]}}}}", "got boolean"),
         ("image: {tag: 1.10}", "got number"),

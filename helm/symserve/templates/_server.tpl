@@ -1,7 +1,7 @@
 {{/* The server's container. */}}
 {{- define "symserve.server" -}}
 {{- $models := .Values.models }}
-{{- $claimPath := print "/models/claim/" ($models.claim.subPath | default $models.claim.name | default "" | base) }}
+{{- $claimPath := print "/models/claim/" ($models.claim.subPath | default $models.claim.name | base) }}
 {{- $resources := deepCopy .Values.resources }}
 {{- if .Values.gpu.enabled }}
 {{- $resources = merge $resources (dict "limits" (dict .Values.gpu.resource 1)) }}

@@ -73,7 +73,7 @@ class Batcher:
         self._classify = lru_cache(_MAX_KNOWN_SHAPES)(
             partial(_kind_and_rows, session, batches, self._limits.rows)
         )
-        self._busy = False
+        self.busy = False
         self._worker: ThreadPoolExecutor | None = None
         #: By kind of job, the most rows that have been seen to run quickly.
         self._quick_rows: dict[Hashable, int] = {}
@@ -87,8 +87,8 @@ class Batcher:
         job.kind, job.rows = self._classify(key)
         job.queued_at = perf_counter()
         self.queue.append(job)
-        if not self._busy:
-            self._busy = True
+        if not self.busy:
+            self.busy = True
             # After the loop has read every socket that is ready, so that those requests join.
             asyncio.get_running_loop().call_soon(self._run_next)
 
@@ -113,7 +113,7 @@ class Batcher:
     def _run_next(self) -> None:
         batch, rows = self._take_batch()
         if not batch:
-            self._busy = False
+            self.busy = False
             return
         started, observe = perf_counter(), self.statistics.queue_seconds.observe
         for job in batch:
@@ -193,7 +193,7 @@ class Batcher:
         if self.queue:
             asyncio.get_running_loop().call_soon(self._run_next)
         else:
-            self._busy = False
+            self.busy = False
         statistics, answered = self.statistics, rows or 1
         for job, outcome in zip(batch, outcomes, strict=True):
             if isinstance(outcome, Exception):

@@ -57,3 +57,8 @@ class Statistics:
         if 0 < rows <= BATCH_SIZES[-1]:
             count, total = self.runs_by_rows.get(rows, (0, 0.0))
             self.runs_by_rows[rows] = count + 1, total + seconds
+
+    def count_failure(self, status: int, seconds: float) -> None:
+        self.requests[status] += 1
+        self.request_seconds.observe(seconds)
+        self.failed_seconds += seconds

@@ -1,190 +1,237 @@
-"""Answer ordinary inference requests below ASGI: no task, no scope, one write.
+"""One client's connection. Every request is admitted, read and answered here, one at a time.
 
-That more than doubles the requests a second on a small model. Anything out of the ordinary (another
-route, a chunked or oversized body, `Expect`, a pipelined request) goes to uvicorn unchanged, and
-reaches the same `Endpoint` through starlette. This leans on the internals of uvicorn's protocol
-class, whose version is bounded for that reason.
+An inference request goes straight to its `Endpoint`: no task, no ASGI scope, one write, and no
+parsing if the same head has been seen before. Any other goes to starlette, past the same limits.
 """
 
 import asyncio
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any
+from typing import cast
 
-import httptools
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
+from symserve.errors import OverloadError, SymserveError
+from symserve.serving.codec import Headers, HttpError
+from symserve.serving.gate import LONGEST_REMEMBERED_HEAD, Gate
+from symserve.serving.wire import (
+    CONTINUE,
+    END_OF_HEAD,
+    MAX_HEAD_BYTES,
+    Body,
+    Head,
+    check_start,
+    reply_head,
 )
 
-from symserve.serving.endpoint import MAX_BODY_BYTES, Endpoint, Headers
-from symserve.serving.open_inference import JSON_LENGTH_HEADER
-
-MAX_HEAD_BYTES = 64 << 10
-_JSON_LENGTH = JSON_LENGTH_HEADER.encode()
-
-
-@lru_cache(maxsize=1024)
-def _head(status: int, headers: Headers, length: int) -> bytes:
-    lines = (b"%b: %b\r\n" % header for header in headers)
-    return b"".join([STATUS_LINE[status], *lines, b"content-length: %d\r\n\r\n" % length])
+# Plain numbers, since looking up an enum's member would show in the request rate.
+_AWAITING, _READING, _ANSWERING, _WRITING, _LINGERING, _OPENING = range(6)
+#: A long reply is written in pieces, as the client takes them.
+_PIECE_BYTES = 256 << 10
+_CLOSE: Headers = ((b"connection", b"close"),)
+_UNKNOWN = Head(b"GET /v2 HTTP/1.0")
 
 
-class _Exchange:
-    """A request on the direct path.
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _body: Body
 
-    It takes the place of uvicorn's request cycle, so that uvicorn holds back pipelined requests,
-    and waits at shutdown, until the reply is out.
-    """
+    def __init__(self, gate: Gate) -> None:
+        self._gate, self._models, self._state, self._head = gate, gate.models, _OPENING, _UNKNOWN
+        self.gone = self._holds = self._congested = self._last_reply = False
+        #: The start of a head, or requests that were sent before their turn.
+        self._unread = b""
+        self._unsent = memoryview(b"")
+        #: When the present wait began and when bytes last came; 0 until the next `check`.
+        self._since = self._heard = 0.0
+        self._reply_length = 0
+        gate.connections.add(self)
 
-    message_event = asyncio.Event()  # set by uvicorn on a disconnect; nobody waits for it
-    disconnected = response_started = response_complete = False
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport, self._state = cast(asyncio.Transport, transport), _AWAITING
+        self._gate.connections.add(self)
+        if len(self._gate.connections) > self._gate.limits.connections:
+            self._refuse(OverloadError("the server has too many connections"))
+            self._gate.connections.discard(self)
+            asyncio.get_running_loop().call_later(1, self._transport.abort)
 
-    def __init__(
-        self,
-        connection: "Connection",
-        endpoint: Endpoint,
-        json_length: bytes | None,
-        keep_alive: bool,
-    ) -> None:
-        self.connection, self.endpoint = connection, endpoint
-        self.json_length, self.keep_alive = json_length, keep_alive
-        self.chunks: list[bytes] = []
-
-    def is_gone(self) -> bool:
-        return self.connection.transport.is_closing()
-
-    def send(self, status: int, headers: Headers, body: bytes) -> None:
-        self.response_complete = True
-        transport = self.connection.transport
-        if transport.is_closing():
-            return
-        if not self.keep_alive:
-            headers += ((b"connection", b"close"),)
-        transport.write(_head(status, headers, len(body)) + body)
-        if not self.keep_alive:
-            transport.close()
-        self.connection.active = True
-        if self.connection.pipeline:
-            self.connection.on_response_complete()
-
-
-class Connection(HttpToolsProtocol):
-    def __init__(self, routes: Mapping[bytes, Endpoint], **uvicorn_arguments: Any) -> None:
-        super().__init__(**uvicorn_arguments)
-        self._routes = routes
-        #: Whether anything has been received or answered since the last check for idleness.
-        self.active = True
-        self._fields: list[tuple[bytes, bytes]] = []
-        #: The direct request whose body is arriving.
-        self._reading: _Exchange | None = None
-        self._running: RequestResponseCycle | None = None
-        #: Bytes received towards a request head that is not yet complete; None within a body.
-        self._head_bytes: int | None = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._close_if_idle()
-
-    def _close_if_idle(self) -> None:
-        """One timer for the life of the connection, where uvicorn would set one for each reply."""
-        answering = self._head_bytes is not None and self.cycle and not self.cycle.response_complete
-        if not (self.active or answering):
-            self.transport.close()
-        self.active = False
-        self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+    def connection_lost(self, error: Exception | None) -> None:
+        self.gone = True
+        self._gate.connections.discard(self)
+        if self._state != _ANSWERING:  # or else the memory is in use until the work is dropped
+            self._release()
 
     def data_received(self, data: bytes) -> None:
-        self.active = True
-        if self.timeout_keep_alive_task:
-            self._unset_keepalive_if_required()
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
         try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request.")
-        else:
-            if self._head_bytes and self._head_bytes > MAX_HEAD_BYTES:
-                self.send_400_response("The request's headers are too large.")
+            if self._state:
+                self._receive_more(data)
+                return
+            if begun := self._unread:
+                data, self._unread = begun + data, b""
+            text, ended, rest = data.partition(END_OF_HEAD)
+            if ended and 0 < len(text) <= LONGEST_REMEMBERED_HEAD:
+                self._head, ready_length, has_key = self._gate.recall(text)
+            elif len(text) > MAX_HEAD_BYTES:
+                raise HttpError(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
+            elif ended and text:
+                self._head, ready_length, has_key = self._gate.read(text)
+            else:
+                self._await_head(data.lstrip(b"\r\n"), bool(begun))
+                return
+            if len(rest) == ready_length:
+                self._dispatch(rest)
+            else:
+                self._admit(has_key, ready_length, rest)
+        except SymserveError as error:
+            self._refuse(error)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._idle_check.cancel()
-        # uvicorn tells only the last of several pipelined requests, which is not the running one.
-        if self._running:
-            self._running.disconnected = True
-            self._running.message_event.set()
-        super().connection_lost(exc)
+    def hold(self, model: str, size: int) -> None:
+        self._holds = True
+        self._gate.budget.hold(self, model, size, admitted=True)
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
-        super()._start_asgi_task(cycle, app)
-
-    def on_message_begin(self) -> None:
-        self.url, self._fields = b"", []
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields.append((name.lower(), value))
-
-    def on_headers_complete(self) -> None:
-        parser, fields = self.parser, dict(self._fields)
-        self._head_bytes = None
-        if parser.should_upgrade():
+    def send(self, status: int, headers: Headers, body: bytes) -> None:
+        transport, length = self._transport, len(body)
+        if self.gone or transport.is_closing():
+            self._release()
             return
-        if (
-            (endpoint := self._routes.get(self.url))
-            and (self.cycle is None or self.cycle.response_complete)
-            and b"expect" not in fields
-            and b"content-length" in fields
-            and float(fields[b"content-length"]) <= MAX_BODY_BYTES
-            and parser.get_method() == b"POST"
-            and not self.flow.write_paused
-        ):
-            # HTTP/1.0 would want its keep-alive confirmed in a header.
-            keep_alive = parser.should_keep_alive() and (
-                b"connection" not in fields or parser.get_http_version() == "1.1"
-            )
-            self._reading = _Exchange(self, endpoint, fields.get(_JSON_LENGTH), keep_alive)
-            self.cycle = self._reading  # type: ignore[assignment]
+        if not self._head.keep_alive or self._models.stopping or self._last_reply:
+            self._last_reply, headers = True, headers + _CLOSE
+        if self._head.method == b"HEAD":
+            body = b""
+        if length <= _PIECE_BYTES:
+            transport.write(reply_head(status, headers, length) + body)
+            if not self._congested:
+                self._end_reply()
+                return
         else:
-            self._hand_head_to_uvicorn()
+            transport.write(reply_head(status, headers, length))
+            self._unsent = memoryview(body)
+        self._state, self._since, self._reply_length = _WRITING, 0.0, length
+        self._write_more()
 
-    def _hand_head_to_uvicorn(self) -> None:
-        url = self.url
-        super().on_message_begin()
-        self.url = url
-        for field in self._fields:
-            super().on_header(*field)
-        super().on_headers_complete()
+    def pause_writing(self) -> None:
+        self._congested = True
 
-    def on_body(self, body: bytes) -> None:
-        if self._reading:
-            self._reading.chunks.append(body)
+    def resume_writing(self) -> None:
+        self._congested = False
+        asyncio.get_running_loop().call_soon(self._write_more)
+
+    def last_call(self) -> None:
+        """The server is stopping. An idle client gets a fresh moment to send one more request."""
+        if self._state == _AWAITING and not self._unread:
+            self._since = 0.0
+
+    def check(self, now: float) -> None:
+        self._since, self._heard = self._since or now, self._heard or now
+        limits, waited, quiet = self._gate.limits, now - self._since, now - self._heard
+        stall, idle = limits.stall_seconds, self._gate.idle_seconds
+        if self._state == _OPENING:  # a failed TLS handshake is not reported
+            if waited > min(stall, idle):
+                self._gate.connections.discard(self)
+        elif self._state == _AWAITING:
+            if self._unread and waited > stall:
+                self._refuse(HttpError(408, "the headers came too slowly"))
+            elif not self._unread and waited > idle:
+                self._close()
+        elif self._state == _READING:
+            share = self._body.received / self._body.length if self._body.length else 1
+            if quiet > stall or waited > stall + share * limits.transfer_seconds:
+                self._refuse(HttpError(408, "the body came too slowly"))
+        elif self._state == _WRITING:
+            share = 1 - len(self._unsent) / (self._reply_length or 1)
+            if waited > stall + share * limits.transfer_seconds:
+                self._transport.abort()
+        elif self._state == _LINGERING:
+            if waited > stall + limits.transfer_seconds:
+                self._transport.abort()
+            elif quiet > min(stall, idle):
+                self._transport.close()
+
+    def _await_head(self, data: bytes, begun: bool) -> None:
+        self._unread = data
+        if data and not begun:
+            self._since = 0.0
+            check_start(data.partition(END_OF_HEAD)[0])
+        if END_OF_HEAD in data:  # it followed blank lines
+            self._read_on()
+
+    def _admit(self, has_key: bool, ready_length: int, rest: bytes) -> None:
+        head, self._state = self._head, _READING
+        self._body, self._since = Body(head.length), 0.0
+        if ready_length < 0:
+            self._holds = True
+            self._gate.admit(self, head, has_key, head.length or 0)
+        if not rest and b"expect" in head.fields and head.version == "1.1":
+            self._transport.write(CONTINUE)
+        self._receive_more(rest)
+
+    def _receive_more(self, data: bytes) -> None:
+        self._heard = 0.0
+        if self._state == _READING:
+            body = self._body
+            data = body.add(data)
+            if body.length is None:
+                self._gate.admit(self, self._head, True, body.received)
+            if not body.is_complete:
+                return
+            del self._body
+            self._dispatch(body.value())
+        if data and self._state != _LINGERING:
+            self._unread += data
+            if len(self._unread) > MAX_HEAD_BYTES:
+                self._transport.pause_reading()
+            if self._state == _AWAITING:
+                asyncio.get_running_loop().call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        """Take up what came before its turn."""
+        if self._state == _AWAITING and not self.gone:
+            self.data_received(b"")
+        if len(self._unread) <= MAX_HEAD_BYTES and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def _dispatch(self, body: bytes) -> None:
+        head, self._state = self._head, _ANSWERING
+        if head.method == b"POST" and (route := self._models.direct.get(head.url)):
+            route[0].infer(route[1], body, head.fields, self)
         else:
-            super().on_body(body)
+            self._gate.application.start(head, body, self)
 
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        if exchange := self._reading:
-            self._reading = None
-            body = b"".join(exchange.chunks)
-            exchange.chunks.clear()
-            exchange.endpoint.infer(body, exchange.json_length, exchange)
-        elif not self.parser.should_upgrade():
-            super().on_message_complete()
+    def _refuse(self, error: Exception) -> None:
+        """Answer a request that will not be read to its end, so that no other can follow it."""
+        if self._state != _READING:
+            self._head = _UNKNOWN
+        self._body, self._state, self._last_reply = Body(0), _LINGERING, True
+        self.send(*self._gate.application.failure(self._head, error))
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client offers HTTP/2, and the parser then skips the body. Start again."""
-        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if method == b"CONNECT":
-            self.send_400_response("CONNECT is not supported.")
+    def _write_more(self) -> None:
+        if self._state != _WRITING or self._congested or self._transport.is_closing():
             return
-        kept = b"".join(
-            b"%b: %b\r\n" % header for header in self._fields if header[0] != b"upgrade"
-        )
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
-        self.data_received(b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, kept, rest))
+        if self._unsent:
+            self._transport.write(self._unsent[:_PIECE_BYTES])
+            self._unsent = self._unsent[_PIECE_BYTES:]
+            asyncio.get_running_loop().call_soon(self._write_more)
+        else:
+            self._unsent = memoryview(b"")
+            self._end_reply()
+
+    def _end_reply(self) -> None:
+        self._since = 0.0
+        if self._holds:
+            self._release()
+        if not self._last_reply:
+            self._state = _AWAITING
+            if self._unread:
+                asyncio.get_running_loop().call_soon(self._read_on)
+        elif self._state == _ANSWERING and not self._unread:
+            self._close()
+        else:
+            # Closing while bytes still come resets the connection, and that destroys the reply.
+            self._state, self._heard, self._unread = _LINGERING, 0.0, b""
+            self._transport.resume_reading()
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
+
+    def _close(self) -> None:
+        self._state, self._since = _LINGERING, 0.0
+        self._transport.close()
+
+    def _release(self) -> None:
+        self._holds = False
+        self._gate.budget.release(self)

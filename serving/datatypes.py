@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from simdjson import Object as JsonObject
 from symserve.arrays import Array
 from symserve.errors import InputError
 from symserve.runtime.tensors import TensorSpec
+from symserve.serving.json_limits import PIECE_BYTES, structure
 
 DATATYPES: dict[np.dtype[Any], str] = {
     np.dtype(bool): "BOOL",
@@ -21,6 +22,9 @@ DATATYPES: dict[np.dtype[Any], str] = {
     **{np.dtype(f"float{bits}"): f"FP{bits}" for bits in (16, 32, 64)},
     **{np.dtype(f"{u}int{b}"): f"{u}int{b}".upper() for u in ("", "u") for b in (8, 16, 32, 64)},
 }
+
+#: What a Python string and onnxruntime's copy of it take, before their characters.
+TEXT_BYTES = 96
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _BUFFERS: dict[str, tuple[Any, np.dtype[Any]]] = {
@@ -30,29 +34,33 @@ _BUFFERS: dict[str, tuple[Any, np.dtype[Any]]] = {
 }
 #: Past this, a number written with a point or an exponent may have been rounded in parsing.
 _EXACT_IN_FLOAT = 2**53
-_PARSER, _LONGEST_FOR_SHARED_PARSER = simdjson.Parser(), 16 << 20
+_PARSER, _LONGEST_FOR_SHARED_PARSER = simdjson.Parser(), 1 << 20
 # As numbers, which bytes are searched for much faster than other bytes.
 _BRACKET, _LETTER_N = b"[n"
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
+_PIECE_ELEMENTS = 1 << 15
 _LENGTH = struct.Struct("<I")
 
 
 def from_json(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> Array:
     """`text` is an array that is flat, or nested exactly as `shape` says."""
-    data = _parse(text, spec)
-    lists = [data] if text.find(_BRACKET, 1) < 0 else _innermost(data, spec, shape)
-    try:  # numbers go straight into a buffer, without becoming Python objects
-        code, dtype = _BUFFERS[spec.dtype.kind]
-        array = np.frombuffer(data.as_buffer(of_type=code), dtype)
-    except (KeyError, TypeError, ValueError):
-        items = [_element(item, spec) for each in lists for item in each]
-        array = np.array(items, float if spec.dtype.kind == "f" else spec.dtype)
+    if text[0] != _BRACKET:
+        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
+    if nested := text.find(_BRACKET, 1) > 0:
+        _check_nesting(text, spec, shape)
+    if len(text) <= PIECE_BYTES or spec.dtype == object:
+        array = _values(text, spec)
+    else:
+        array = np.concatenate([_values(piece, spec) for piece in _pieces(text, nested)])
     if array.size != math.prod(shape):
         raise _wrong_length(spec, shape, f"{array.size} values", math.prod(shape))
-    return spec.cast(array).reshape(shape)
+    return array.reshape(shape)
 
 
 def to_json(array: Array) -> bytes:
+    if array.size > _PIECE_ELEMENTS and len(array) > 1:  # orjson holds the GIL while it works
+        pieces = np.array_split(array, min(len(array), array.size // _PIECE_ELEMENTS + 1))
+        return b"[%b]" % b",".join([to_json(piece)[1:-1] for piece in pieces])
     numeric = array.dtype.kind != "O"
     text = orjson.dumps(array if numeric and array.ndim else array.tolist(), option=_NUMPY)
     if not (numeric and _LETTER_N in text):  # orjson writes NaN and infinity as null
@@ -67,7 +75,7 @@ def to_json(array: Array) -> bytes:
 def from_binary(data: memoryview, spec: TensorSpec, shape: Sequence[int]) -> Array:
     count = math.prod(shape)
     if spec.dtype.kind == "O":
-        texts = _unpack_texts(data, spec)
+        texts = _unpack_texts(data, spec, count)
         if len(texts) != count:
             raise _wrong_length(spec, shape, f"{len(texts)} values", count)
         return np.array(texts, object).reshape(shape)
@@ -75,7 +83,7 @@ def from_binary(data: memoryview, spec: TensorSpec, shape: Sequence[int]) -> Arr
         raise _wrong_length(spec, shape, f"{len(data)} bytes", count * spec.dtype.itemsize)
     if spec.dtype.kind == "b":
         return spec.cast(np.ndarray(shape, np.uint8, data))
-    return np.ndarray(shape, spec.dtype, bytes(data))  # a copy, which unlike the body is aligned
+    return np.ndarray(shape, spec.dtype, data.tobytes())  # a copy, which unlike the body is aligned
 
 
 def to_binary(array: Array) -> bytes:
@@ -84,9 +92,32 @@ def to_binary(array: Array) -> bytes:
     return b"".join(_LENGTH.pack(len(item)) + item for item in map(str.encode, array.flat))
 
 
+def _values(text: bytes, spec: TensorSpec) -> Array:
+    data = _parse(text, spec)
+    try:  # numbers go straight into a buffer, without becoming Python objects
+        code, dtype = _BUFFERS[spec.dtype.kind]
+        array = np.frombuffer(data.as_buffer(of_type=code), dtype)
+    except (KeyError, TypeError, ValueError):
+        items = (_element(item, spec) for item in _flattened(data))
+        array = np.fromiter(items, float if spec.dtype.kind == "f" else spec.dtype)
+    return spec.cast(array)
+
+
+def _pieces(text: bytes, nested: bool) -> Iterator[bytes]:
+    """A long array of numbers as several short ones.
+
+    simdjson holds the GIL, and needs some ten times the text's memory, while it parses.
+    """
+    start, depth = 0, 0
+    while (end := text.find(b",", start + PIECE_BYTES)) > 0:
+        piece, opening = text[start:end], b"[" * depth
+        depth = depth + piece.count(b"[") - piece.count(b"]") if nested else 1
+        yield opening + piece + b"]" * depth
+        start = end + 1
+    yield b"[" * depth + text[start:]
+
+
 def _parse(text: bytes, spec: TensorSpec) -> JsonArray:
-    if text[0] != _BRACKET:
-        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
     try:
         # A parser serves one document at a time, and keeps the memory of its largest.
         parser = _PARSER if len(text) <= _LONGEST_FOR_SHARED_PARSER else simdjson.Parser()
@@ -100,19 +131,26 @@ def _parse(text: bytes, spec: TensorSpec) -> JsonArray:
         raise InputError(f"the data of input {spec.name!r} is not JSON: {cause}") from None
 
 
-def _innermost(data: JsonArray, spec: TensorSpec, shape: Sequence[int]) -> list[JsonArray]:
-    if spec.dtype == object and not any(type(item) is JsonArray for item in data):
-        return [data]  # the brackets are within its strings
-    level: list[Any] = [data]
-    for depth, size in enumerate(shape):
-        if depth:
-            level = [item for each in level for item in each]
-        if not all(type(each) is JsonArray and len(each) == size for each in level):
+def _check_nesting(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> None:
+    found, expected = structure(text), b""
+    if found.find(_BRACKET, 1) < 0:
+        return  # the brackets are within its strings
+    for size in reversed(shape[: shape.index(0) + 1] if 0 in shape else shape):
+        if size * (len(expected) + 1) > len(found):
             break
+        expected = b"[%b]" % ((expected + b",") * size)[:-1]
     else:
-        if shape and not any(len(each) and type(each[0]) is JsonArray for each in level):
-            return level
+        if found == expected:
+            return
     raise InputError(f"the data of input {spec.name!r} is neither flat nor nested as {list(shape)}")
+
+
+def _flattened(data: JsonArray) -> Iterator[object]:
+    for item in data:
+        if isinstance(item, JsonArray):
+            yield from _flattened(item)
+        else:
+            yield item
 
 
 def _element(item: object, spec: TensorSpec) -> object:
@@ -128,15 +166,17 @@ def _element(item: object, spec: TensorSpec) -> object:
         whole = type(item) is int or (item == int(item) and abs(item) < _EXACT_IN_FLOAT)
         if kind in "iu" and whole and np.iinfo(spec.dtype).min <= item <= np.iinfo(spec.dtype).max:
             return int(item)
-    if isinstance(item, JsonArray | JsonObject):
-        raise InputError(f"input {spec.name!r} holds a list or an object where a value belongs")
+    if isinstance(item, JsonObject):
+        raise InputError(f"input {spec.name!r} holds an object where a value belongs")
     raise spec.misfit(item)
 
 
-def _unpack_texts(data: memoryview, spec: TensorSpec) -> list[str]:
+def _unpack_texts(data: memoryview, spec: TensorSpec, count: int) -> list[str]:
     texts, end = [], 0
     try:
         while end < len(data):
+            if len(texts) > count:
+                raise _wrong_length(spec, [count], "too many values", count)
             start = end + _LENGTH.size
             end = start + _LENGTH.unpack_from(data, end)[0]
             texts.append(str(data[start:end], "utf-8"))

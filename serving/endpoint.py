@@ -1,102 +1,195 @@
 """The one path of an inference request: decode, check, queue, encode, count."""
 
-import logging
-from collections import defaultdict
+import asyncio
+import io
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
-import orjson
+from symserve.arrays import Array
+from symserve.errors import OverloadError, UnavailableError
+from symserve.limits import Limits
+from symserve.runtime.batching import Job, Outcome
+from symserve.runtime.cpus import usable_cpus
+from symserve.runtime.repository import Model
+from symserve.serving.budget import UNCOUNTED_BYTES
+from symserve.serving.codec import Codec, Fields, Headers, HttpError, failure
+from symserve.serving.compression import asked_coding, compress, inflate
+from symserve.serving.datatypes import TEXT_BYTES
 
-from symserve.errors import InputError, OverloadError, SymserveError
-from symserve.runtime.batching import Batcher, Job, Outcome
-from symserve.runtime.statistics import Histogram
-from symserve.serving.envelope import Envelope
-from symserve.serving.open_inference import JSON_LENGTH_HEADER, Codec
-
-log = logging.getLogger("symserve")
-
-MAX_BODY_BYTES = 256 << 20
 #: As nginx counts a request whose client hung up before the answer.
 CLIENT_GONE = 499
+#: About a millisecond of writing JSON. Larger outputs are encoded off the event loop.
+_QUICK_ELEMENTS = 1 << 15
+_MOST_THREADS = 4
 
-Headers = tuple[tuple[bytes, bytes], ...]
-JSON: Headers = ((b"content-type", b"application/json"),)
-_BINARY = (b"content-type", b"application/octet-stream")
-_JSON_LENGTH = JSON_LENGTH_HEADER.encode()
-
-
-class BodyTooLargeError(SymserveError):
-    def __init__(self) -> None:
-        super().__init__(f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+_T = TypeVar("_T")
+_tasks: set[asyncio.Task[None]] = set()
 
 
-_STATUS = {InputError: 400, BodyTooLargeError: 413, OverloadError: 429}
+def spawn(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    _tasks.add(task)  # the loop keeps only a weak reference
+    task.add_done_callback(_tasks.discard)
 
 
 class Client(Protocol):
-    """Whoever waits for the reply, on the direct path or through ASGI."""
+    """Whoever waits for the reply."""
 
-    def is_gone(self) -> bool: ...
+    gone: bool
 
-    def send(self, status: int, headers: Headers, body: bytes) -> None: ...
+    def hold(self, model: str, size: int) -> None:
+        """Say how many bytes the request takes now. Raises `OverloadError` if they do not fit."""
+
+    def send(self, status: int, headers: Headers, body: bytes) -> None:
+        """Ends the request, and its hold. It must be called even if the client is gone."""
 
 
 class Endpoint:
-    """One served model."""
+    """One loaded version of a model."""
 
-    def __init__(self, name: str, batcher: Batcher) -> None:
-        self.name, self.batcher = name, batcher
-        self.codec = Codec(name, batcher.session)
-        self.requests = defaultdict(int, {200: 0})
-        self.request_seconds = Histogram()
+    def __init__(self, model: Model, limits: Limits) -> None:
+        self.model, self.limits, self.batcher = model, limits, model.batcher
+        self.statistics = model.batcher.statistics
+        #: The model's own, so that its work delays no other's. They end with the endpoint.
+        self.threads = ThreadPoolExecutor(min(usable_cpus(), _MOST_THREADS), "symserve-codec")
+        #: Requests that are with those threads, and not yet in the batcher's queue.
+        self.decoding = 0
+        self._codecs: dict[object, Any] = {}
 
-    def infer(self, body: bytes, json_length: bytes | None, client: Client) -> None:
-        """Sees to it that `client.send` is called once, now or later, unless the client goes."""
-        request = _Request(self, client)
+    @property
+    def waiting(self) -> int:
+        return self.decoding + len(self.batcher.queue)
+
+    def codec(self, factory: Callable[[Model, Limits], _T]) -> _T:
+        if factory not in self._codecs:
+            self._codecs[factory] = factory(self.model, self.limits)
+        return self._codecs[factory]  # type: ignore[no-any-return]
+
+    def infer(self, codec: Codec, body: bytes, fields: Fields, client: Client) -> None:
+        """Sees to it that `client.send` is called once, now or later."""
+        request = _Request()  # with no __init__, to save a call
+        request.endpoint, request.codec, request.client = self, codec, client
+        request.fields, request.received_at = fields, perf_counter()
         try:
-            request.inputs, request.envelope = self.codec.decode(body, json_length)
-            request.outputs = request.envelope.outputs
+            if b"content-encoding" in fields or codec.is_slow(body, fields):
+                if self.waiting >= self.limits.queue_length:
+                    raise OverloadError(f"{self.waiting} requests are already waiting")
+                self.decoding += 1
+                spawn(request.decode_in_thread(body))
+                return
+            request.inputs, request.outputs, request.wanted = codec.decode(body, fields)
+            if len(body) > UNCOUNTED_BYTES:
+                request.hold_inputs(len(body))
             self.batcher.submit(request)
         except Exception as error:
-            request.finish(error)
-
-    def refuse(self, error: Exception, client: Client) -> None:
-        _Request(self, client).finish(error)
+            request.fail(error)
 
 
 class _Request(Job):
-    __slots__ = ("client", "endpoint", "envelope", "received_at")
+    __slots__ = ("client", "codec", "endpoint", "fields", "received_at", "wanted")
 
-    envelope: Envelope
-
-    def __init__(self, endpoint: Endpoint, client: Client) -> None:
-        self.endpoint, self.client, self.received_at = endpoint, client, perf_counter()
+    endpoint: Endpoint
+    codec: Codec
+    client: Client
+    fields: Fields
+    received_at: float
+    wanted: object
 
     def is_abandoned(self) -> bool:
-        return self.client.is_gone()
+        return self.client.gone
 
     def drop(self) -> None:
-        self.endpoint.requests[CLIENT_GONE] += 1
+        self.endpoint.statistics.requests[CLIENT_GONE] += 1
+        self.client.send(CLIENT_GONE, (), b"")
 
     def finish(self, outcome: Outcome) -> None:
-        endpoint, status, headers = self.endpoint, 200, JSON
+        if isinstance(outcome, Exception):
+            return self.fail(outcome)
+        elements = 0
+        for array in outcome:
+            elements += array.size
+        if elements > _QUICK_ELEMENTS:
+            return spawn(self._encode_in_thread(outcome))
         try:
-            if isinstance(outcome, Exception):
-                raise outcome
-            body, json_length = endpoint.codec.encode(self.envelope, outcome)
-            if json_length is not None:
-                headers = (_BINARY, (_JSON_LENGTH, b"%d" % json_length))
+            headers, body = self.codec.encode(self.wanted, outcome)
+            coding = asked_coding(self.fields.get(b"accept-encoding"))
+            if len(body) > UNCOUNTED_BYTES:
+                if coding:
+                    return spawn(self._encode_in_thread(outcome))
+                self._hold(len(body))
+            elif coding:
+                headers, body = compress(headers, body, coding)
         except Exception as error:
-            status, headers, body = self._failure(error)
-            error.__traceback__ = None  # or its frames would keep the request's memory in a cycle
-        endpoint.requests[status] += 1
-        endpoint.request_seconds.observe(perf_counter() - self.received_at)
+            return self.fail(error)
+        return self._succeed(headers, body)
+
+    def fail(self, error: Exception) -> None:
+        status, headers, body = failure(error, self.codec.error)
+        if status == CLIENT_GONE:
+            self.drop()
+            return
+        self.endpoint.statistics.count_failure(status, perf_counter() - self.received_at)
         self.client.send(status, headers, body)
 
-    def _failure(self, error: Exception) -> tuple[int, Headers, bytes]:
-        status = _STATUS.get(type(error), 500)
-        if status == 500:
-            log.error("a request to %r failed", self.endpoint.name, exc_info=error)
-        message = "internal error; see the server's log" if status == 500 else str(error)
-        headers = (*JSON, (b"retry-after", b"1")) if status == 429 else JSON
-        return status, headers, orjson.dumps({"error": message})
+    def hold_inputs(self, body_length: int) -> None:
+        self._hold(sum(_weight(array, body_length) for array in self.inputs.values()))
+
+    async def decode_in_thread(self, body: bytes) -> None:
+        endpoint, coding = self.endpoint, self.fields.get(b"content-encoding", b"")
+        try:
+            if coding.lower() not in (b"", b"identity"):
+                body = await self._inflate(body, coding)
+            self.inputs, self.outputs, self.wanted = await self._in_thread(self._decode, body)
+            self.hold_inputs(len(body))
+            endpoint.batcher.submit(self)
+        except Exception as error:
+            self.fail(error)
+        finally:
+            endpoint.decoding -= 1
+
+    async def _inflate(self, body: bytes, coding: bytes) -> bytes:
+        pieces, contents = inflate(body, coding, self.endpoint.limits.body_bytes), io.BytesIO()
+        while await self._in_thread(lambda: contents.write(next(pieces, b""))):
+            self._hold(len(body) + contents.tell())
+        return contents.getvalue()
+
+    def _decode(self, body: bytes) -> tuple[dict[str, Array], tuple[str, ...], object]:
+        if perf_counter() - self.received_at > (seconds := self.endpoint.limits.queue_seconds):
+            raise UnavailableError(f"the model was busy for more than {seconds:g} s")
+        return self.codec.decode(body, self.fields)
+
+    async def _encode_in_thread(self, results: Sequence[Array]) -> None:
+        self.inputs = {}
+        try:
+            self._hold(sum(_weight(array, 0) for array in results))
+            headers, body = await self._in_thread(self.codec.encode, self.wanted, results)
+            if coding := asked_coding(self.fields.get(b"accept-encoding")):
+                headers, body = await self._in_thread(compress, headers, body, coding)
+            self._hold(len(body))
+        except Exception as error:
+            self.fail(error)
+        else:
+            self._succeed(headers, body)
+
+    async def _in_thread(self, function: Callable[..., _T], *arguments: object) -> _T:
+        def work() -> _T:
+            if self.client.gone:
+                raise HttpError(CLIENT_GONE, "the client hung up")
+            return function(*arguments)
+
+        return await asyncio.get_running_loop().run_in_executor(self.endpoint.threads, work)
+
+    def _hold(self, size: int) -> None:
+        self.client.hold(self.endpoint.model.name, size)
+
+    def _succeed(self, headers: Headers, body: bytes) -> None:
+        statistics = self.endpoint.statistics
+        statistics.requests[200] += 1
+        statistics.request_seconds.observe(perf_counter() - self.received_at)
+        self.client.send(200, headers, body)
+
+
+def _weight(array: Array, characters: int) -> int:
+    return array.size * TEXT_BYTES + characters if array.dtype == object else array.nbytes

@@ -6,7 +6,7 @@ first, and what remains is parsed and checked only once.
 
 import math
 import re
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -14,9 +14,13 @@ from symserve.errors import InputError
 from symserve.runtime.session import Session
 from symserve.runtime.tensors import TensorSpec
 from symserve.serving.datatypes import DATATYPES
+from symserve.serving.json_limits import check_depth
 
 #: The body bounds any other tensor, but an empty one could make the model allocate at will.
 MAX_EMPTY_EXTENT = 1 << 24
+
+#: Far more inputs and outputs than any model has, and far fewer than would strain memory.
+_MOST_OBJECTS = 1 << 16
 
 _DATA = re.compile(rb'"data"\s*:\s*\[')
 _QUOTE, _COMMA, _END_OF_ARRAY, _END_OF_OBJECT = b'",]}'
@@ -29,13 +33,13 @@ class _Parameters(msgspec.Struct, frozen=True):
     binary_data_size: _Size | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
-    # Extensions that would change the answer, and so cannot be ignored like other parameters.
-    classification: int | None = None
+    classification: _Size = 0
+    # It would change the answer, and so cannot be ignored like other parameters.
     shared_memory_region: str | None = None
 
     def __post_init__(self) -> None:
-        if self.classification or self.shared_memory_region:
-            raise ValueError("classification and shared memory are not supported")
+        if self.shared_memory_region:
+            raise ValueError("shared memory is not supported")
 
 
 _NO_PARAMETERS = _Parameters()
@@ -43,7 +47,7 @@ _NO_PARAMETERS = _Parameters()
 
 class _Input(msgspec.Struct):
     name: str
-    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=32)]
+    shape: msgspec.Raw  # parsed only if it is short
     datatype: str
     data: msgspec.Raw = msgspec.Raw(b"null")
     parameters: _Parameters | None = None
@@ -62,6 +66,7 @@ class _Request(msgspec.Struct):
 
 
 _DECODER = msgspec.json.Decoder(_Request)
+_SHAPE = msgspec.json.Decoder(Annotated[tuple[_Size, ...], msgspec.Meta(max_length=32)])
 
 
 class Source(NamedTuple):
@@ -80,6 +85,10 @@ class Envelope(NamedTuple):
     outputs: tuple[str, ...]
     #: For each output, whether it is wanted in binary.
     binary: tuple[bool, ...]
+    #: The texts that `Codec.encode` has made for replies to this envelope, to use again.
+    frames: dict[Any, bytes]
+    #: For each output, how many top classes are wanted in its place. Empty if none are.
+    classes: tuple[int, ...] = ()
     id: str | None = None
 
 
@@ -107,7 +116,8 @@ def cut_arrays(text: bytes) -> tuple[bytes, list[bytes]]:
     return kept + text[done:], arrays
 
 
-def read_envelope(text: bytes, cuts: int, session: Session) -> Envelope:
+def read_envelope(text: bytes, cuts: int, session: Session, depth: int) -> Envelope:
+    check_depth(text, depth, _MOST_OBJECTS)
     request = _parse(text)
     markers = {_CUT % index: index for index in range(cuts)}
     sources: dict[str, Source] = {}
@@ -117,23 +127,30 @@ def read_envelope(text: bytes, cuts: int, session: Session) -> Envelope:
         if tensor.name in sources:
             raise InputError(f"input {tensor.name!r} is given twice")
         spec, data = session.inputs[tensor.name], bytes(tensor.data)
-        _check(tensor, spec)
+        shape = _checked_shape(tensor, spec)
         place: int | bytes | slice = markers.get(data, data)
         if (size := (tensor.parameters or _NO_PARAMETERS).binary_data_size) is not None:
             if data != b"null":
                 raise InputError(f"input {spec.name!r} has both data and a binary_data_size")
             place, end = slice(end, end + size), end + size
-        sources[spec.name] = Source(spec, tensor.shape, place)
+        sources[spec.name] = Source(spec, shape, place)
     session.check_shared_axes({name: source.shape for name, source in sources.items()})
 
     asked = request.outputs or list(map(_Output, session.outputs))
-    forms = {output.name: (output.parameters or _NO_PARAMETERS).binary_data for output in asked}
+    forms = {output.name: output.parameters or _NO_PARAMETERS for output in asked}
     session.check_names(sources, forms)
     if len(forms) < len(asked):
         raise InputError("an output is asked for twice")
     default = (request.parameters or _NO_PARAMETERS).binary_data_output
-    binary = tuple([default if form is None else form for form in forms.values()])
-    return Envelope([sources[n] for n in session.inputs], end, tuple(forms), binary, request.id)
+    binary = tuple([default if f.binary_data is None else f.binary_data for f in forms.values()])
+    for name, form in forms.items():
+        if form.classification and session.outputs[name].dtype.kind not in "fiu":
+            raise InputError(f"output {name!r} holds no scores to classify by")
+    classes = tuple([form.classification for form in forms.values()])
+    ordered = [sources[name] for name in session.inputs]
+    return Envelope(
+        ordered, end, tuple(forms), binary, {}, classes if any(classes) else (), request.id
+    )
 
 
 def _parse(text: bytes) -> _Request:
@@ -146,12 +163,17 @@ def _parse(text: bytes) -> _Request:
         raise InputError(f"the body is not JSON: {str(error).partition(' (byte')[0]}") from None
 
 
-def _check(tensor: _Input, spec: TensorSpec) -> None:
+def _checked_shape(tensor: _Input, spec: TensorSpec) -> tuple[int, ...]:
     if tensor.datatype != DATATYPES[spec.dtype]:
         raise InputError(
             f"input {spec.name!r} has datatype {tensor.datatype!r:.20}; "
             f"expected {DATATYPES[spec.dtype]}"
         )
-    spec.check_shape(tensor.shape)
-    if 0 in tensor.shape and math.prod(filter(None, tensor.shape)) > MAX_EMPTY_EXTENT:
+    try:
+        shape: tuple[int, ...] = _SHAPE.decode(memoryview(tensor.shape)[:4096])
+    except msgspec.DecodeError as error:
+        raise InputError(f"the shape of input {spec.name!r} is not valid: {error}") from None
+    spec.check_shape(shape)
+    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
         raise InputError(f"input {spec.name!r} is empty, but its other axes are too large")
+    return shape

@@ -1,64 +1,127 @@
 """Export the server's counts to Prometheus."""
 
-from collections.abc import Callable, Iterator, Mapping
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import accumulate
+from operator import attrgetter
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from symserve.runtime.statistics import Histogram
-from symserve.serving.endpoint import Endpoint
+from symserve.serving.models import Models
+from symserve.serving.monitor_metrics import MonitorMetrics
 
-_HISTOGRAMS: dict[str, tuple[str, Callable[[Endpoint], Histogram]]] = {
-    "symserve_request_duration_seconds": (
+_HISTOGRAMS = {
+    "request_duration_seconds": (
+        "request_seconds",
         "Time from a request's last byte to its reply.",
-        lambda endpoint: endpoint.request_seconds,
     ),
-    "symserve_queue_duration_seconds": (
-        "Time that a request waited for the model.",
-        lambda endpoint: endpoint.batcher.statistics.queue_seconds,
-    ),
-    "symserve_batch_duration_seconds": (
-        "Time that the model took for a batch.",
-        lambda endpoint: endpoint.batcher.statistics.run_seconds,
-    ),
-    "symserve_batch_size": (
-        "Requests in a batch.",
-        lambda endpoint: endpoint.batcher.statistics.batch_size,
-    ),
+    "queue_duration_seconds": ("queue_seconds", "Time that a request waited for the model."),
+    "batch_duration_seconds": ("run_seconds", "Time that the model took for a batch."),
+    "batch_size": ("batch_size", "Requests in a batch."),
 }
 
 
-class ServerMetrics(Collector):
-    def __init__(self, endpoints: Mapping[str, Endpoint]) -> None:
-        self._endpoints = endpoints
-        #: Counted under an empty name: a label taken from the URL could grow without bound.
-        self.unknown_model_requests = 0
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+class _Snapshot(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
 
-    def collect(self) -> Iterator[Metric]:
-        requests = CounterMetricFamily(
-            "symserve_requests", "Inference requests, by HTTP status.", labels=["model", "code"]
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+class ServerMetrics:
+    """Every series is made from the present state, so that an unloaded model's are gone."""
+
+    def __init__(self, models: Models, connections: Sized) -> None:
+        self._models, self._repository, self._connections = models, models.repository, connections
+        self._others = MonitorMetrics(models.repository), ProcessCollector(registry=None)
+        self._features: dict[str, bool] | None = None
+
+    async def snapshot(self) -> Collector:
+        if self._features is None:
+            self._features = await asyncio.to_thread(_probe)
+        features = [((name,), on) for name, on in self._features.items()]
+        return _Snapshot(
+            [
+                *self._requests(),
+                *self._load(),
+                *self._states(),
+                _family("feature", "Whether a feature is usable.", ["name"], features),
+                *(family for collector in self._others for family in collector.collect()),
+            ]
         )
-        depth = GaugeMetricFamily(
-            "symserve_queue_depth", "Requests waiting for the model.", labels=["model"]
-        )
-        for name, endpoint in self._endpoints.items():
-            depth.add_metric([name], len(endpoint.batcher.queue))
-            for code, count in endpoint.requests.items():
-                requests.add_metric([name, str(code)], count)
-        if self.unknown_model_requests:
-            requests.add_metric(["", "404"], self.unknown_model_requests)
-        yield from (requests, depth)
-        for metric, (description, histogram_of) in _HISTOGRAMS.items():
-            family = HistogramMetricFamily(metric, description, labels=["model"])
-            for name, endpoint in self._endpoints.items():
-                histogram = histogram_of(endpoint)
-                bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
-                buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
-                family.add_metric([name], buckets, histogram.total)
+
+    def _requests(self) -> Iterator[Metric]:
+        by_name = self._models.statistics
+        counts = Counter({("", str(code)): n for code, n in self._models.unnamed_refusals.items()})
+        for name, versions in by_name.items():
+            for each in versions.values():
+                counts.update({(name, str(code)): n for code, n in each.requests.items()})
+        text = "Inference requests, by HTTP status."
+        yield _family("requests", text, ["model", "code"], counts.items(), CounterMetricFamily)
+        for metric, (attribute, text) in _HISTOGRAMS.items():
+            family = HistogramMetricFamily(f"symserve_{metric}", text, labels=["model"])
+            for name, versions in by_name.items():
+                parts = list(map(attrgetter(attribute), versions.values()))
+                bounds = [*map(floatToGoString, parts[0].bounds), "+Inf"]
+                totals = accumulate(map(sum, zip(*(part.counts for part in parts), strict=True)))
+                buckets = list(zip(bounds, totals, strict=True))
+                family.add_metric([name], buckets, sum(part.total for part in parts))
             yield family
+
+    def _load(self) -> Iterator[Metric]:
+        models, waiting = self._models, Counter[tuple[str, ...]]()
+        for model, endpoint in models.endpoints.items():
+            waiting[model.name,] += endpoint.waiting
+        yield _family("queue_depth", "Requests waiting for the model.", ["model"], waiting.items())
+        for name, text, value in [
+            ("queue_limit", "The most requests that may wait.", models.limits.queue_length),
+            ("in_flight_bytes", "Bytes held for requests and replies.", models.budget.used),
+            ("in_flight_limit_bytes", "The most bytes that may be held.", models.budget.limit),
+            ("connections", "Open connections.", len(self._connections)),
+            ("ready", "Whether the server reports itself ready.", models.ready),
+        ]:
+            yield _family(name, text, [], [((), value)])
+
+    def _states(self) -> Iterator[Metric]:
+        repository = self._repository
+        info = [((m.name, m.version, str(m.session.device)), 1) for m in self._models.endpoints]
+        yield _family("model_info", "A loaded model.", ["model", "version", "device"], info)
+        wanted = [status for status in repository.index() if status.reason != "unloaded"]
+        states = [((s.name, s.version, s.state.lower()), 1) for s in wanted]
+        yield _family("model_state", "A version's state.", ["model", "version", "state"], states)
+        names = dict.fromkeys(status.name for status in wanted)
+        ready = [((name,), name in repository.models) for name in names]
+        yield _family("model_ready", "Whether a version of the model is loaded.", ["model"], ready)
+        failed = [((name,), repository.failed(name)) for name in names]
+        yield _family("model_load_failed", "Whether its latest load failed.", ["model"], failed)
+        loads = [
+            ((name, result), counts[result])
+            for name, counts in repository.loads.items()
+            for result in ("success", "failure")
+        ]
+        text = "Attempts to load the model."
+        yield _family("model_loads", text, ["model", "result"], loads, CounterMetricFamily)
+
+
+def _probe() -> dict[str, bool]:
+    from symserve.features import probe
+
+    return probe()
+
+
+def _family(
+    name: str,
+    text: str,
+    labels: list[str],
+    samples: Iterable[tuple[tuple[str, ...], float]],
+    kind: Callable[..., GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
+) -> Metric:
+    family = kind(f"symserve_{name}", text, labels=labels)
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family

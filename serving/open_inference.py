@@ -3,51 +3,59 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import orjson
 
-import symserve
 from symserve.arrays import Array
-from symserve.errors import InputError
-from symserve.runtime.session import Session
-from symserve.runtime.tensors import TensorSpec
-from symserve.serving.datatypes import DATATYPES, from_binary, from_json, to_binary, to_json
+from symserve.errors import InputError, TooLargeError
+from symserve.limits import Limits
+from symserve.runtime.model import Model
+from symserve.serving.codec import JSON, Decoded, Fields, Headers, plain_error
+from symserve.serving.datatypes import (
+    DATATYPES,
+    TEXT_BYTES,
+    from_binary,
+    from_json,
+    to_binary,
+    to_json,
+)
 from symserve.serving.envelope import Envelope, Source, cut_arrays, read_envelope
+from symserve.serving.triton import classify
 
-MODEL_VERSION = "1"
 #: The header that tells where the JSON ends and binary tensors begin.
-JSON_LENGTH_HEADER = "inference-header-content-length"
-
-_REMEMBERED_ENVELOPES, _LONGEST_REMEMBERED = 256, 4096
-
-
-def server_metadata() -> dict[str, object]:
-    extensions = ["binary_tensor_data"]
-    return {"name": "symserve", "version": symserve.__version__, "extensions": extensions}
+_JSON_LENGTH = b"inference-header-content-length"
+_BINARY = (b"content-type", b"application/octet-stream")
+#: What takes about a millisecond to decode: plain numbers, binary ones, and values one by one.
+_QUICK_JSON_BYTES, _QUICK_BINARY_BYTES, _QUICK_OTHER_BYTES = 256 << 10, 4 << 20, 16 << 10
+_REMEMBERED_ENVELOPES, _LONGEST_REMEMBERED, _REMEMBERED_FRAMES = 256, 4096, 16
 
 
-class Codec:
-    """Reads one model's requests and writes its replies."""
+class OpenInference:
+    """The codec of one model."""
 
-    def __init__(self, name: str, session: Session) -> None:
-        self._name, self._session = name, session
-        self._read = partial(read_envelope, session=session)
+    error = staticmethod(plain_error)
+
+    def __init__(self, model: Model, limits: Limits) -> None:
+        self._model, self._session, self._limits = model, model.session, limits
+        self._read = partial(read_envelope, session=model.session, depth=limits.json_depth)
         self._recall = lru_cache(_REMEMBERED_ENVELOPES)(self._read)
+        self._numeric = all(spec.dtype.kind in "fiu" for spec in model.session.inputs.values())
 
-    def metadata(self) -> dict[str, object]:
-        return {
-            "name": self._name,
-            "versions": [MODEL_VERSION],
-            "platform": "onnx_onnxv1",
-            "inputs": list(map(_describe, self._session.inputs.values())),
-            "outputs": list(map(_describe, self._session.outputs.values())),
-        }
+    def is_slow(self, body: bytes, fields: Fields) -> bool:
+        if len(body) <= _QUICK_OTHER_BYTES:
+            return False
+        if not self._numeric:
+            return True
+        if (header := fields.get(_JSON_LENGTH)) and _json_length(header, body) < _QUICK_OTHER_BYTES:
+            return len(body) > _QUICK_BINARY_BYTES
+        return len(body) > _QUICK_JSON_BYTES
 
-    def decode(self, body: bytes, json_length: bytes | None) -> tuple[dict[str, Array], Envelope]:
-        """Inputs that have passed every check, in the graph's order."""
-        end = len(body) if json_length is None else _checked_length(json_length, len(body))
-        text, arrays = cut_arrays(body[:end])
-        if end or json_length is None:
+    def decode(self, body: bytes, fields: Fields) -> Decoded:
+        header = fields.get(_JSON_LENGTH)
+        end = len(body) if header is None else _json_length(header, body)
+        if end or header is None:
+            text, arrays = cut_arrays(body[:end])
             read = self._recall if len(text) <= _LONGEST_REMEMBERED else self._read
             envelope = read(text, len(arrays))
         else:
@@ -59,32 +67,67 @@ class Codec:
                 f"the binary tensors take {envelope.binary_length} bytes, but {len(body) - end} "
                 "follow the JSON, whose length is given by Inference-Header-Content-Length"
             )
+        if len(body) > _QUICK_JSON_BYTES:
+            self._check_memory(envelope)
         inputs = {}
         for spec, shape, place in envelope.sources:
-            if isinstance(place, slice):
+            if isinstance(place, int):
+                inputs[spec.name] = from_json(arrays[place], spec, shape)
+            elif isinstance(place, slice):
                 inputs[spec.name] = from_binary(memoryview(body)[end:][place], spec, shape)
             else:
-                data = arrays[place] if isinstance(place, int) else place
-                inputs[spec.name] = from_json(data, spec, shape)
-        return inputs, envelope
+                inputs[spec.name] = from_json(place, spec, shape)
+        return inputs, envelope.outputs, envelope
 
-    def encode(self, envelope: Envelope, results: Sequence[Array]) -> tuple[bytes, int | None]:
-        """The body, and the length of its JSON if binary tensors follow that."""
-        outputs, blobs = [], []
+    def encode(self, envelope: Envelope, results: Sequence[Array]) -> tuple[Headers, bytes]:
+        if envelope.classes:
+            specs, labels = self._session.outputs, self._model.metadata.labels
+            results = [
+                classify(array, specs[name], count, labels) if count else array
+                for array, name, count in zip(
+                    results, envelope.outputs, envelope.classes, strict=True
+                )
+            ]
+        sizes: tuple[Any, ...] = ()
+        texts: tuple[bytes, ...] = ()
+        blobs: tuple[bytes, ...] = ()
         for index, array in enumerate(results):
-            name, datatype = envelope.outputs[index], DATATYPES[array.dtype]
-            output: dict[str, object] = {"name": name, "datatype": datatype, "shape": array.shape}
             if envelope.binary[index]:
-                blobs.append(to_binary(array))
-                output["parameters"] = {"binary_data_size": len(blobs[-1])}
+                blobs += (to_binary(array),)
+                sizes += (array.shape, len(blobs[-1]))
             else:
-                output["data"] = orjson.Fragment(to_json(array.ravel()))
-            outputs.append(output)
-        reply = {"model_name": self._name, "model_version": MODEL_VERSION, "outputs": outputs}
+                texts += (to_json(array.ravel()),)
+                sizes += (array.shape, None)
+        text = (envelope.frames.get(sizes) or self._frame(envelope, results, sizes)) % texts
+        if blobs:
+            return (_BINARY, (_JSON_LENGTH, b"%d" % len(text))), b"".join((text, *blobs))
+        return JSON, text
+
+    def _frame(self, envelope: Envelope, results: Sequence[Array], sizes: tuple[Any, ...]) -> bytes:
+        """A reply's JSON, with %b for each array of data."""
+        outputs = []
+        for name, array, length in zip(envelope.outputs, results, sizes[1::2], strict=True):
+            output = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+            if length is None:
+                outputs.append(output | {"data": orjson.Fragment(b"\0")})
+            else:
+                outputs.append(output | {"parameters": {"binary_data_size": length}})
+        model = self._model
+        reply = {"model_name": model.name, "model_version": model.version, "outputs": outputs}
         if envelope.id is not None:
             reply["id"] = envelope.id
-        text = orjson.dumps(reply)
-        return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
+        frame = orjson.dumps(reply).replace(b"%", b"%%").replace(b"\0", b"%b")
+        if len(envelope.frames) < _REMEMBERED_FRAMES:
+            envelope.frames[sizes] = frame
+        return frame
+
+    def _check_memory(self, envelope: Envelope) -> None:
+        size = sum(
+            math.prod(shape) * (TEXT_BYTES if spec.dtype == object else spec.dtype.itemsize)
+            for spec, shape, _ in envelope.sources
+        )
+        if size > (limit := max(self._limits.in_flight_bytes, self._limits.body_bytes)):
+            raise TooLargeError(f"the inputs, decoded, are over the limit of {limit} bytes")
 
     def _raw_envelope(self, length: int) -> Envelope:
         """For a body with no JSON: the bytes of the only input, whose shape follows from them."""
@@ -102,21 +145,11 @@ class Codec:
             shape[free[-1]] = max(1, length // (math.prod(shape) * spec.dtype.itemsize or 1))
         outputs = tuple(self._session.outputs)
         return Envelope(
-            [Source(spec, tuple(shape), slice(None))], length, outputs, (True,) * len(outputs)
+            [Source(spec, tuple(shape), slice(None))], length, outputs, (True,) * len(outputs), {}
         )
 
 
-def _describe(spec: TensorSpec) -> dict[str, object]:
-    dims = (-1,) if spec.shape is None else spec.shape
-    shape = [dim if isinstance(dim, int) else -1 for dim in dims]
-    return {"name": spec.name, "datatype": DATATYPES[spec.dtype], "shape": shape}
-
-
-def _checked_length(header: bytes, body_length: int) -> int:
-    if not (
-        header.rstrip().isdigit() and len(header) < 20 and (length := int(header)) <= body_length
-    ):
-        raise InputError(
-            f"Inference-Header-Content-Length must be a number from 0 to {body_length}"
-        )
+def _json_length(header: bytes, body: bytes) -> int:
+    if not (header.isdigit() and len(header) < 20 and (length := int(header)) <= len(body)):
+        raise InputError(f"Inference-Header-Content-Length must be a number from 0 to {len(body)}")
     return length

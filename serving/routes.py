@@ -1,139 +1,170 @@
-"""The HTTP API."""
+"""The HTTP API. openapi.yaml describes it."""
 
 import asyncio
-from collections.abc import Mapping
-from urllib.parse import quote
+from functools import partial
+from importlib.resources import files
 
+import msgspec
 import orjson
 from prometheus_client.exposition import choose_encoder
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from symserve.serving.endpoint import (
-    CLIENT_GONE,
-    MAX_BODY_BYTES,
-    BodyTooLargeError,
-    Endpoint,
-    Headers,
-)
+import symserve
+from symserve.errors import InputError, ModelError, TooLargeError, UnavailableError
+from symserve.runtime.model import Model
+from symserve.serving import dropin, page, triton
+from symserve.serving.asgi import Application, Reply, infer
+from symserve.serving.budget import UNCOUNTED_BYTES
+from symserve.serving.codec import HttpError, failure, plain_error
+from symserve.serving.endpoint import Endpoint
 from symserve.serving.metrics import ServerMetrics
-from symserve.serving.open_inference import JSON_LENGTH_HEADER, MODEL_VERSION, server_metadata
-
-_MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
-
-
-def inference_urls(name: str) -> list[str]:
-    escaped = quote(name, safe="")
-    return [f"{path}/infer".format(name=escaped, version=MODEL_VERSION) for path in _MODEL_PATHS]
+from symserve.serving.models import Models
+from symserve.serving.open_inference import OpenInference
+from symserve.serving.wire import Head
 
 
-def create_app(endpoints: Mapping[str, Endpoint]) -> Starlette:
-    api = _Api(endpoints)
+def create_app(models: Models, metrics: ServerMetrics) -> Application:
+    api = _Api(models, metrics)
     routes = [
+        Route("/v2/health/live", api.live),
+        Route("/v2/health/ready", api.ready),
         Route("/v2", api.server),
         Route("/v2/", api.server),
-        Route("/v2/health/live", api.health),
-        Route("/v2/health/ready", api.health),
-        *(Route(path, api.model) for path in _MODEL_PATHS),
-        *(Route(f"{path}/ready", api.model_ready) for path in _MODEL_PATHS),
-        *(Route(f"{path}/infer", api.infer, methods=["POST"]) for path in _MODEL_PATHS),
+        Route("/v2/models/stats", api.statistics),
+        *(
+            route
+            for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
+            for route in (
+                Route(model, api.model),
+                Route(f"{model}/ready", api.model_ready),
+                Route(f"{model}/config", api.configuration),
+                Route(f"{model}/stats", api.statistics),
+                Route(f"{model}/infer", api.infer, methods=["POST"]),
+            )
+        ),
+        Route("/v2/repository/index", api.index, methods=["POST"]),
+        Route("/v2/repository/models/{name}/load", api.load, methods=["POST"]),
+        Route("/v2/repository/models/{name}/unload", api.unload, methods=["POST"]),
         Route("/metrics", api.metrics),
+        Route("/openapi.json", api.openapi),
+        *page.routes(models.repository),
+        *dropin.routes(models),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _error})
+    return Application(routes, partial(_refusal, models))
+
+
+def _refusal(models: Models, head: Head, error: Exception) -> Reply:
+    """The reply to a request that reached no endpoint, in the shape that its protocol has."""
+    is_dropin = head.path.startswith((b"/predictions/", b"/invocations", b"/models/"))
+    is_dropin |= head.path.endswith(b"/predict")
+    reply = failure(error, dropin.error_body if is_dropin else plain_error)
+    if head.path == b"/" and reply[0] == 401:  # a browser has no key yet; the page asks for one
+        return 401, (*page.HEADERS, *reply[1][1:]), page.BODY
+    if is_dropin or head.path.endswith(b"/infer"):
+        models.count_refusal(head, reply[0])
+    return reply
+
+
+class _RepositoryRequest(msgspec.Struct):
+    ready: bool = False
+    parameters: dict[str, msgspec.Raw] = {}
 
 
 class _Api:
-    def __init__(self, endpoints: Mapping[str, Endpoint]) -> None:
-        self._endpoints = endpoints
-        self._metrics = ServerMetrics(endpoints)
+    def __init__(self, models: Models, metrics: ServerMetrics) -> None:
+        self._models, self._repository, self._metrics = models, models.repository, metrics
 
-    async def server(self, request: Request) -> Response:
-        return _json(server_metadata())
+    async def live(self, request: Request) -> Response:
+        return _json({"live": True, "ready": self._models.ready})
 
-    async def health(self, request: Request) -> Response:
-        # The port opens once the models are loaded. The protocol asks for "live" on both routes,
-        # and KServe's client for "ready".
+    async def ready(self, request: Request) -> Response:
+        # The protocol asks for "live" here too, and KServe's client for "ready".
+        if reason := self._models.unready_reason:
+            return _json({"live": True, "ready": False, "error": reason}, 503)
         return _json({"live": True, "ready": True})
 
+    async def server(self, request: Request) -> Response:
+        return _json(triton.server_metadata())
+
     async def model(self, request: Request) -> Response:
-        return _json(self._find(request).codec.metadata())
+        model = self._find(request).model
+        return _json(triton.model_metadata(model, list(self._repository.models[model.name])))
 
     async def model_ready(self, request: Request) -> Response:
-        return _json({"name": self._find(request).name, "ready": True})
+        reply = {"name": request.path_params["name"], "ready": False}
+        try:
+            self._find(request)
+        except UnavailableError as error:
+            return _json(reply | {"error": str(error)}, 503)
+        return _json(reply | {"ready": True})
+
+    async def configuration(self, request: Request) -> Response:
+        return _json(
+            triton.model_configuration(self._find(request).model, self._models.limits.rows)
+        )
+
+    async def statistics(self, request: Request) -> Response:
+        chosen: list[Model] = [each.model for each in self._models.endpoints.values()]
+        if request.path_params:
+            model, one_version = self._find(request).model, "version" in request.path_params
+            chosen = [model] if one_version else [m for m in chosen if m.name == model.name]
+        return _json({"model_stats": list(map(triton.model_statistics, chosen))})
+
+    async def infer(self, request: Request) -> Response:
+        endpoint = self._find(request)
+        return infer(request, endpoint, endpoint.codec(OpenInference), shortcut=self._models)
+
+    async def index(self, request: Request) -> Response:
+        only_ready = (await _repository_request(request)).ready
+        shown = [s for s in self._repository.index() if s.state == "READY" or not only_ready]
+        return _json([status._asdict() for status in shown])
+
+    async def load(self, request: Request) -> Response:
+        self._check_control()
+        if (await _repository_request(request)).parameters:
+            raise InputError("a model is loaded only from the server's own files and configuration")
+        try:
+            await self._repository.load(request.path_params["name"])
+        except ModelError as error:
+            raise InputError(str(error)) from None
+        return _json({})
+
+    async def unload(self, request: Request) -> Response:
+        self._check_control()
+        await _repository_request(request)
+        await self._repository.unload(request.path_params["name"])
+        return _json({})
 
     async def metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(self._metrics.registry), headers={"content-type": content_type})
+        # The counts are read on the loop, which owns them. Writing them out takes far longer.
+        text = await asyncio.to_thread(encode, await self._metrics.snapshot())
+        return Response(text, headers={"content-type": content_type})
 
-    async def infer(self, request: Request) -> Response:
-        try:
-            endpoint = self._find(request)
-        except HTTPException:
-            self._metrics.unknown_model_requests += 1
-            raise
-        client = _AsgiClient()
-        json_length = request.headers.get(JSON_LENGTH_HEADER)
-        try:
-            body = await _read_body(request)
-        except BodyTooLargeError as error:
-            endpoint.refuse(error, client)
-            return client.reply.result()
-        except ClientDisconnect:
-            return Response(status_code=CLIENT_GONE)
-        endpoint.infer(body, None if json_length is None else json_length.encode("latin-1"), client)
-        del body
-        return await client.wait(request)
+    async def openapi(self, request: Request) -> Response:
+        text = files(__package__).joinpath("openapi.yaml").read_bytes()
+        document = await asyncio.to_thread(msgspec.yaml.decode, text)
+        document["info"]["version"] = symserve.__version__
+        return _json(document)
 
     def _find(self, request: Request) -> Endpoint:
-        name, version = request.path_params["name"], request.path_params.get("version")
-        if name not in self._endpoints:
-            served = ", ".join(map(repr, self._endpoints))
-            raise HTTPException(404, f"there is no model {name!r:.80}; the models are {served}")
-        if version not in (None, MODEL_VERSION):
-            raise HTTPException(404, f"{name!r} has only version {MODEL_VERSION}")
-        return self._endpoints[name]
+        return self._models.find(request.path_params["name"], request.path_params.get("version"))
+
+    def _check_control(self) -> None:
+        if not self._repository.config.model_control:
+            raise HttpError(403, "loading and unloading are off; set model_control and a key")
 
 
-class _AsgiClient:
-    def __init__(self) -> None:
-        self.reply: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
-
-    def is_gone(self) -> bool:
-        return self.reply.done()
-
-    def send(self, status: int, headers: Headers, body: bytes) -> None:
-        if not self.reply.done():
-            fields = {name.decode(): value.decode() for name, value in headers}
-            self.reply.set_result(Response(body, status, fields))
-
-    async def wait(self, request: Request) -> Response:
-        # With the body read, all that can still arrive is a disconnect.
-        hang_up = asyncio.ensure_future(request.receive())
-        hang_up.add_done_callback(lambda _: self.send(CLIENT_GONE, (), b""))
-        try:
-            return await self.reply
-        finally:
-            hang_up.cancel()
+async def _repository_request(request: Request) -> _RepositoryRequest:
+    if len(body := await request.body()) > UNCOUNTED_BYTES:
+        raise TooLargeError(f"the body is over this route's limit of {UNCOUNTED_BYTES} bytes")
+    try:
+        return msgspec.json.decode(body or b"{}", type=_RepositoryRequest)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise InputError(f"the body is not a repository request: {error}") from None
 
 
-async def _read_body(request: Request) -> bytes:
-    if float(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise BodyTooLargeError
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_BODY_BYTES:
-            raise BodyTooLargeError
-    return b"".join(chunks)
-
-
-def _json(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content), status, headers, media_type="application/json")
-
-
-async def _error(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return _json({"error": error.detail}, error.status_code, error.headers)
+def _json(content: object, status: int = 200) -> Response:
+    return Response(orjson.dumps(content), status, media_type="application/json")

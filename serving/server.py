@@ -1,25 +1,36 @@
 """Run the HTTP server."""
 
+import asyncio
 import gc
+import logging
 import os
 import signal
 import socket
-from collections.abc import Mapping
+import ssl
+import sys
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from time import monotonic
+from typing import Any, NoReturn
 
-import uvicorn
-
+from symserve.config import Config
 from symserve.errors import SymserveError
-from symserve.runtime.batching import Batcher
+from symserve.runtime.repository import Repository
 from symserve.serving.connection import Connection
-from symserve.serving.endpoint import Endpoint
-from symserve.serving.routes import create_app, inference_urls
+from symserve.serving.gate import Gate
+from symserve.serving.models import Models
 
-#: Longer than the 60 s of common load balancers, so that they close an idle connection first.
-KEEP_ALIVE_SECONDS = 75
-SHUTDOWN_SECONDS = 30
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+log = logging.getLogger("symserve")
+
 _BACKLOG = 2048
+_CHECK_SECONDS = 0.25
+#: At shutdown, how long a quiet connection is kept for a request that may be on its way.
+_LAST_CALL_SECONDS = 1
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -37,36 +48,21 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, tls: bool = False) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 class Server:
     """Accepts connections from the moment it is made, and answers them once it runs."""
 
-    def __init__(self, models: Mapping[str, Batcher], listener: socket.socket) -> None:
-        self._models, self._listener = models, listener
-        endpoints = {name: Endpoint(name, batcher) for name, batcher in models.items()}
-        direct = {url.encode(): e for name, e in endpoints.items() for url in inference_urls(name)}
-        connection: Any = partial(Connection, direct)
-        config = uvicorn.Config(
-            create_app(endpoints),
-            http=connection,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=_BACKLOG,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        )
-        self._uvicorn = uvicorn.Server(config)
-        # uvicorn hands a signal on to these after it has drained, which would otherwise be fatal.
+    def __init__(self, config: Config, repository: Repository, listener: socket.socket) -> None:
+        self._limits, self._listener, self._models = config.limits, listener, Models(repository)
+        self._gate = Gate(config.api_keys, self._models)
+        self._tls = _tls_options(config)
+        self._loop, self._told_to_stop = new_event_loop(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._uvicorn.handle_exit)
+            signal.signal(number, self._on_signal)
         try:
             listener.listen(_BACKLOG)
         except OSError as error:
@@ -76,8 +72,84 @@ class Server:
         """Until SIGINT or SIGTERM. Requests that have been accepted are still answered."""
         gc.collect()
         gc.freeze()  # or full collections would walk every imported module, mid-request
-        try:
-            self._uvicorn.run([self._listener])
-        finally:
-            for batcher in self._models.values():
-                batcher.close()
+        # The loop needs the GIL for each event, and by default a busy thread keeps it for 5 ms.
+        sys.setswitchinterval(0.001)
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve())
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self._models.stopping and number == signal.SIGINT:
+            _exit_now(130)
+        self._models.stopping = True
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._told_to_stop.set)
+
+    async def _serve(self) -> None:
+        connect = partial(Connection, self._gate)
+        server = await self._loop.create_server(
+            connect, sock=self._listener.dup(), backlog=_BACKLOG, **self._tls
+        )
+        async with asyncio.TaskGroup() as tasks:
+            loading = tasks.create_task(self._models.repository.run())
+            checking = tasks.create_task(self._enforce_deadlines())
+            await self._told_to_stop.wait()
+            loading.cancel()
+            await asyncio.sleep(self._limits.shutdown_delay_seconds)
+            server.close()
+            for accepted in self._stop_listening():
+                tasks.create_task(self._adopt(accepted))
+            await self._drain()
+            checking.cancel()
+
+    async def _enforce_deadlines(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            self._gate.check(monotonic())
+
+    def _stop_listening(self) -> list[socket.socket]:
+        """The connections that the kernel has accepted, which closing would reset."""
+        waiting = []
+        self._listener.setblocking(False)
+        with self._listener, suppress(OSError):
+            while True:
+                waiting.append(self._listener.accept()[0])
+        return waiting
+
+    async def _adopt(self, accepted: socket.socket) -> None:
+        with suppress(OSError):
+            connect = partial(Connection, self._gate)
+            await self._loop.connect_accepted_socket(connect, accepted, **self._tls)
+
+    async def _drain(self) -> None:
+        gate, deadline = self._gate, monotonic() + self._limits.shutdown_seconds
+        gate.idle_seconds = min(gate.idle_seconds, _LAST_CALL_SECONDS)
+        for connection in gate.connections:
+            connection.last_call()
+        while monotonic() < deadline:
+            await asyncio.sleep(0.02)
+            if not (gate.connections or any(m.batcher.busy for m in self._models.endpoints)):
+                return
+        log.warning("stopping with work unfinished, and %d connections", len(gate.connections))
+        _exit_now(int(bool(gate.connections)))
+
+
+def _exit_now(status: int) -> NoReturn:
+    """An ordinary exit would wait for a model's run, which cannot be interrupted."""
+    logging.shutdown()
+    os._exit(status)
+
+
+def _tls_options(config: Config) -> dict[str, Any]:
+    if not config.tls_cert:
+        return {}
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With a password, an encrypted key is an error and not a prompt.
+        context.load_cert_chain(config.tls_cert, config.tls_key, password="")
+    except OSError as error:
+        unfit = "they must be a PEM certificate and its unencrypted key"
+        cause = unfit if isinstance(error, ssl.SSLError) else error.strerror
+        names = " and ".join(str(path) for path in (config.tls_cert, config.tls_key) if path)
+        raise SymserveError(f"cannot use {names} for TLS: {cause}") from None
+    seconds = config.limits.stall_seconds
+    return {"ssl": context, "ssl_handshake_timeout": seconds, "ssl_shutdown_timeout": 2}

@@ -2,9 +2,13 @@
 
 import http.client
 import json
+import os
 import re
+import ssl
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -50,19 +54,52 @@ def assert_one_error(result, *fragments):
         assert fragment in result.stderr
 
 
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition was not met in time"
+        time.sleep(0.01)
+
+
 class Server:
-    def __init__(self, process):
-        self.process = process
-        banner = process.stdout.readline()
-        assert banner.startswith("Serving on"), banner + process.stdout.read()
-        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", banner)[1])
+    def __init__(self, process, key=None, certificate=None):
+        self.process, self.headers = process, {"Authorization": f"Bearer {key}"} if key else {}
+        self.tls = certificate and ssl.create_default_context(cafile=certificate)
+        self.lines, self.finished = [], threading.Event()
+        threading.Thread(target=self._read_output, daemon=True).start()
+        wait_until(lambda: self._address() or self.finished.is_set())
+        assert self._address(), self.log
+        self.url, self.port = self._address()[1], int(self._address()[2])
+
+    @property
+    def log(self):
+        """All that the server has printed so far."""
+        return "".join(self.lines)
+
+    def _address(self):
+        return re.search(r"Serving on (https?://127\.0\.0\.1:(\d+))", self.log)
+
+    def _read_output(self):
+        for line in self.process.stdout:
+            self.lines.append(line)
+        self.finished.set()
+
+    def wait_until_ready(self):
+        def settled():
+            assert self.process.poll() is None, self.log
+            assert " did not load" not in self.log, self.log
+            return self.request("GET", "/v2/health/ready")[0] == 200
+
+        wait_until(settled, 120)
 
     def connect(self):
-        return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60))
+        kind = http.client.HTTPSConnection if self.tls else http.client.HTTPConnection
+        options = {"context": self.tls} if self.tls else {}
+        return closing(kind("127.0.0.1", self.port, timeout=60, **options))
 
     def request(self, method, path, body=None, headers=None):
         with self.connect() as connection:
-            connection.request(method, path, body, headers or {})
+            connection.request(method, path, body, self.headers | (headers or {}))
             response = connection.getresponse()
             return response.status, response.headers, response.read()
 
@@ -85,22 +122,39 @@ class Server:
 
 
 @contextmanager
-def serving(*arguments, constants=()):
-    """`constants` are assignments such as "serving.server.KEEP_ALIVE_SECONDS = 1"."""
+def serving(*arguments, constants=(), ready=True, key=None, certificate=None, env=None, **limits):
+    """A real server, by default once it is ready.
+
+    constants: assignments such as "runtime.batching.MAX_BATCH_ROWS = 1".
+    certificate: a file with a TLS certificate for 127.0.0.1 and its key.
+    """
     lines = ["import symserve.cli, symserve.serving.server", *(f"symserve.{c}" for c in constants)]
     script = "; ".join([*lines, "symserve.cli.main()"])
     command = [sys.executable, "-c", script, "serve", "--port", "0", *map(str, arguments)]
+    settings = {"api_keys": key, "tls_cert": certificate}
+    settings |= {f"limits_{name}": value for name, value in limits.items()}
+    variables = {f"SYMSERVE_{name.upper()}": str(v) for name, v in settings.items() if v}
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | variables | (env or {}),
     ) as process:
+        server = None
         try:
-            yield Server(process)
+            server = Server(process, key, certificate)
+            if ready:
+                server.wait_until_ready()
+            yield server
             process.terminate()
-            log = process.communicate(timeout=60)[0]
-            assert "Traceback" not in log, log
-            assert process.returncode == 0
+            assert server.finished.wait(60)
+            assert "Traceback" not in server.log, server.log
+            assert process.wait(60) == 0, server.log
         finally:
             process.kill()
+            if server:
+                server.finished.wait(10)
 
 
 def tensor(name, datatype, shape, data):

@@ -33,7 +33,7 @@ resources:
     memory: 1Gi
 
 gpu:
-  enabled: false  # A pod that then cannot use its GPU never becomes ready
+  enabled: false  # A pod that then cannot use its GPU exits
   resource: nvidia.com/gpu
   runtimeClassName: ""
   tolerations:

@@ -24,16 +24,21 @@ class Container(Server):
     """A server in a sandbox."""
 
     def __init__(self, process, port, log, info):
-        self.process, self.port, self.log, self._info = process, port, log, info
+        self.process, self.port, self._log, self._info = process, port, log, info
+        self.tls, self.headers = None, {}
+
+    @property
+    def log(self):
+        return self._log.read_text()
 
     def answers(self, path):
-        assert self.process.poll() is None, self.log.read_text()
+        assert self.process.poll() is None, self.log
         with suppress(OSError):
             return 200 <= self.request("GET", path)[0] < 400
         return False
 
     def wait_until(self, path):
-        wait_for(lambda: self.answers(path), self.log.read_text)
+        wait_for(lambda: self.answers(path), lambda: self.log)
 
     @property
     def pid(self):
@@ -41,8 +46,8 @@ class Container(Server):
 
     def stop(self, seconds):
         os.kill(self.pid, signal.SIGTERM)
-        assert self.process.wait(seconds) == 0, self.log.read_text()
-        assert "Traceback" not in self.log.read_text()
+        assert self.process.wait(seconds) == 0, self.log
+        assert "Traceback" not in self.log
 
 
 @contextmanager

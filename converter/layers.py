@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from symserve.converter.passes.permutation import apply, identity, is_identity
+from symserve.converter.passes.permutation import apply, identity, is_identity, reverse
 from symserve.metadata import KEY, Metadata, Place
 
 
@@ -32,8 +32,11 @@ def following_layers(model: ir.Model) -> Iterator[None]:
     }
     if KEY in model.metadata_props:
         layers = {layer: found.get(layer) for layer in metadata.layers}
+        axes = metadata.input_axes | {
+            n: reverse(order) for n, order in orders.items() if n and order
+        }
         model.metadata_props.update(
-            replace(metadata, layers=layers, example_shapes=examples).properties()
+            replace(metadata, layers=layers, example_shapes=examples, input_axes=axes).properties()
         )
 
 

@@ -99,15 +99,17 @@ class Sampler:
                 faulty = result
                 self.nonfinite_batches += 1
                 break
-        if self._interval:
-            self._batches += 1
-            if self._batches % self._interval == 0:
-                return self._submit(feed, dict(zip(names, results, strict=True)), None, None)
         now = perf_counter()
-        if faulty is not None and now >= self._for_faults.open_from:
-            self._submit(feed, dict(zip(names, results, strict=True)), self._for_faults, faulty)
+        self._batches += 1
+        if self._interval and self._batches % self._interval == 0:
+            budget = None
+        elif faulty is not None and now >= self._for_faults.open_from:
+            budget = self._for_faults
         elif now >= self._routine.open_from and not self._interval:
-            self._submit(feed, dict(zip(names, results, strict=True)), self._routine, faulty)
+            budget = self._routine
+        else:
+            return
+        self._submit(feed, dict(zip(names, results, strict=True)), budget, faulty)
 
     def close(self) -> None:
         self._run_options.terminate = True

@@ -11,7 +11,6 @@ from onnx import NodeProto, helper
 from symserve.arrays import Array
 from symserve.errors import ModelError
 from symserve.metadata import Place
-from symserve.ops.engine import session_options
 from symserve.ops.providers import open_session
 from symserve.runtime.monitoring.reductions import OLDEST_OPSET
 from symserve.runtime.monitoring.weights import read_apart
@@ -19,6 +18,7 @@ from symserve.runtime.session import Session, file_stamp
 
 FLOATS = {"float16", "float", "double"}
 _NUMBERS = {"bool", *FLOATS, *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Tap:
@@ -100,9 +100,17 @@ class Twin:
             self._session.device,
             1,
             optimize=False,
-            options=_options(self._session),
+            adjust=self._adjust,
         )
         return Tap(engine, self.weights, wanted)
+
+    def _adjust(self, options: onnxruntime.SessionOptions) -> None:
+        # Free each tensor after its last use, and hold nothing between runs.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # that of the nodes
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        if path := self._session.path:
+            options.add_session_config_entry(_WEIGHTS_FOLDER, str(path.parent))
 
 
 def operands(node: NodeProto) -> Iterator[str]:
@@ -140,16 +148,3 @@ def _read(session: Session) -> tuple[onnx.ModelProto, dict[str, Array]]:
 def _check_unchanged(session: Session) -> None:
     if not (session.path and session.path.is_file() and file_stamp(session.path) == session.stamp):
         raise ModelError(f"{session.path} has changed since it was loaded")
-
-
-def _options(session: Session) -> onnxruntime.SessionOptions:
-    options = session_options(1, optimize=False)
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # hold nothing between runs
-    options.enable_mem_reuse = False
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the order of the nodes
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    if session.path:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(session.path.parent)
-        )
-    return options

@@ -8,6 +8,7 @@ from importlib.resources import files
 import click
 
 import symserve
+from symserve.cli.baseline import baseline
 from symserve.cli.convert import convert
 from symserve.cli.inspect import inspect
 from symserve.cli.run import run
@@ -24,7 +25,7 @@ def recorder() -> None:
 
 
 @click.group(
-    commands=[convert, inspect, recorder, run, serve, verify],
+    commands=[baseline, convert, inspect, recorder, run, serve, verify],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(symserve.__version__, prog_name="symserve")

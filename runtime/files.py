@@ -39,9 +39,9 @@ def stamps_of(files: Iterable[Path]) -> Stamps:
 class Reading:
     """One attempt to load a source: the files that it rests on, as they were before it began."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, seen: Stamps) -> None:
         self.source = source
-        self.stamps: Stamps = {}
+        self.stamps = {file: seen[file] for file in source.files if file in seen}
 
     def add(self, *files: Path) -> None:
         self.stamps = stamps_of(files) | self.stamps
@@ -89,9 +89,12 @@ class Reading:
     def without_paths(self, message: str) -> str:
         """For clients: files go by their names in the repository, or by their last part."""
         root = self.source.root
-        for folder in (root, root.resolve()):
+        others = {file.parent for file in self.stamps if not file.is_relative_to(root)}
+        others |= {Path(tempfile.tempdir or root), cache_folder("")}
+        for folder in sorted({root, *others}, key=str, reverse=True):  # each before its parents
             if folder.name:
-                message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), folder.name)
+                message = re.sub(rf"(?<![\w.]){re.escape(f'{folder}{os.sep}')}", "", message)
+        message = message.replace(str(root), root.name) if root.name else message
 
         def shortened(found: re.Match[str]) -> str:
             path = Path(found[0])  # or the name of a node, such as /layer1/Conv

@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
+import math
 import weakref
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from time import monotonic
 from typing import Literal, NamedTuple, Protocol
 
 from symserve.config import Config, ModelSettings
 from symserve.errors import ModelError, NotFoundError, SymserveError, UnavailableError
 from symserve.runtime.discovery import Finder, Versions
-from symserve.runtime.files import Reading, Stamps, stamps_of
+from symserve.runtime.files import Reading, stamps_of
 from symserve.runtime.memory import Reaper, trim
 from symserve.runtime.model import Converter, Model, load_model
-from symserve.runtime.sources import Source
+from symserve.runtime.slots import Entry
 
 __all__ = ["Listener", "Model", "Repository", "Status"]
 
 log = logging.getLogger("symserve")
 
-#: A model is unloaded after this many scans without it, so `rm` and then `cp` loses no request.
-SCANS_BEFORE_UNLOADING = 5
+#: After a failure of the system, such as a full disk, which no change to the files would mend.
+RETRY_SECONDS = 30
 #: Of the time. A huge folder is scanned less often.
 _MAX_SCANNING_SHARE = 0.05
 
@@ -41,34 +43,6 @@ class Status(NamedTuple):
     reason: str
 
 
-@dataclass
-class _Slot:
-    """What is known of one version's files."""
-
-    source: Source
-    #: The last attempt to load it.
-    tried: Reading | None = None
-    reason: str = ""
-    loading: bool = False
-    #: As the last scan found them, and whether the scan before found the same.
-    stamps: Stamps | None = None
-    settled: bool = False
-    missed_scans: int = 0
-
-    def is_stale(self) -> bool:
-        return not self.tried or (self.tried.source, self.tried.stamps) != (
-            self.source,
-            self.stamps,
-        )
-
-
-@dataclass
-class _Entry:
-    slots: dict[str, _Slot] = field(default_factory=dict)
-    #: Unloaded on request, and left alone until it is loaded on request.
-    held: bool = False
-
-
 class Repository:
     """Use it from one event loop. Files are read, and models loaded, in threads."""
 
@@ -82,7 +56,7 @@ class Repository:
         #: Set once each model that was there at the start has been tried.
         self.started = asyncio.Event()
         self._finder = Finder(config)
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, Entry] = {}
         self._take(self._finder.scan())
         self._finder.check_readable()
         self._awaited = set(self._entries)
@@ -104,7 +78,7 @@ class Repository:
 
     def failed(self, name: str) -> bool:
         """Whether any of its files that should be served did not load."""
-        entry = self._entries.get(name) or _Entry()
+        entry = self._entries.get(name) or Entry()
         wanted = (slot for v, slot in entry.slots.items() if not self._is_superseded(name, v))
         return not entry.held and any(slot.reason for slot in wanted)
 
@@ -158,10 +132,9 @@ class Repository:
         await self._look()
         async with self._lock:
             entry = self._entries[name := self._known(name)]
-            entry.held = False
-            for slot in entry.slots.values():
-                slot.tried, slot.reason = None, ""
+            entry.start_over()
             await self._update(name, at_once=True)
+            self._known(name)  # its files may have gone
             if reasons := [slot.reason for slot in entry.slots.values() if slot.reason]:
                 raise ModelError(f"{name!r} did not load: {reasons[-1]}")
 
@@ -183,11 +156,13 @@ class Repository:
             return Status(name, version, "UNAVAILABLE", slot.reason)
         if self._is_superseded(name, version):
             return Status(name, version, "UNAVAILABLE", "a higher version is served")
-        return Status(name, version, "LOADING", "loading")
+        if slot.loading or self.config.watch or not self.started.is_set():
+            return Status(name, version, "LOADING", "loading")
+        return Status(name, version, "UNAVAILABLE", "not loaded")
 
     def _is_superseded(self, name: str, version: str) -> bool:
         slots = self._entries[name].slots
-        staying = (v for v in self.models.get(name, ()) if not slots[v].missed_scans)
+        staying = (v for v in self.models.get(name, ()) if not slots[v].is_gone)
         latest_only = self._settings(name).versions == "latest"
         return latest_only and any(int(other) > int(version) for other in staying)
 
@@ -202,21 +177,15 @@ class Repository:
             for path, cause in self._finder.unreadable.items() - unreadable.items():
                 log.error("%s: %s; what was loaded from it is still served", path, cause)
             slots = [slot for entry in self._entries.values() for slot in entry.slots.values()]
-            files = [{*s.source.files, *(s.tried.stamps if s.tried else ())} for s in slots]
-            stamps = await asyncio.to_thread(list, map(stamps_of, files))
+            stamps = await asyncio.to_thread(lambda: [stamps_of(slot.files) for slot in slots])
             for slot, now in zip(slots, stamps, strict=True):
-                slot.stamps, slot.settled = now, now == slot.stamps
+                slot.see(now)
 
     def _take(self, found: dict[str, Versions]) -> None:
-        for name in found.keys() | self._entries.keys():
-            entry, versions = self._entries.get(name) or _Entry(), found.get(name, {})
-            for version, source in versions.items():
-                entry.slots.setdefault(version, _Slot(source)).source = source
-            for version, slot in entry.slots.items():
-                slot.missed_scans = 0 if version in versions else slot.missed_scans + 1
-            entry.slots = dict(sorted(entry.slots.items(), key=lambda item: int(item[0])))
-            self._entries[name] = entry
-        self._entries = dict(sorted(self._entries.items()))
+        names = sorted(found.keys() | self._entries.keys())
+        self._entries = {name: self._entries.get(name) or Entry() for name in names}
+        for name, entry in self._entries.items():
+            entry.see(found.get(name, {}))
 
     async def _follow(self, *, at_once: bool = False) -> None:
         for name in list(self._entries):
@@ -227,31 +196,30 @@ class Repository:
     async def _update(self, name: str, *, at_once: bool) -> None:
         """Load what is wanted, highest first, and only then unload what is not."""
         entry = self._entries[name]
-        present = {v: slot for v, slot in entry.slots.items() if not slot.missed_scans}
-        waiting = False
-        for version, slot in reversed(present.items()):
-            if slot.is_stale() and not entry.held and not self._is_superseded(name, version):
-                if at_once or slot.settled:
-                    await self._load(name, version, slot)
-                else:
-                    waiting = True
-        replaced = at_once or present.keys() & self.models.get(name, {}).keys()
+        for version, slot in reversed(entry.slots.items()):
+            settled = at_once or slot.still_seconds >= self.config.watch_seconds / 2
+            wanted = not entry.held and not self._is_superseded(name, version)
+            if wanted and settled and slot.is_due:
+                await self._load(
+                    name, version, Reading(slot.source, {} if at_once else slot.stamps)
+                )
+        loaded = set(self.models.get(name, ()))
+        staying = {version for version, slot in entry.slots.items() if not slot.is_gone}
         for version, slot in list(entry.slots.items()):
-            overdue = slot.missed_scans >= SCANS_BEFORE_UNLOADING and not waiting
-            gone = overdue or (slot.missed_scans and replaced)
-            if version in self.models.get(name, ()) and (
-                gone or self._is_superseded(name, version)
-            ):
+            if version in loaded and staying and not staying & loaded:
+                continue  # its files have gone, but those that replace them do not load
+            if version in loaded and (slot.is_gone or self._is_superseded(name, version)):
                 self._retire(name, version)
-            if gone:
+            if slot.is_gone:
                 del entry.slots[version]
         if not entry.slots:
             del self._entries[name]
             self._forget(name)
 
-    async def _load(self, name: str, version: str, slot: _Slot) -> None:
-        reading, counts = Reading(slot.source), self.loads.setdefault(name, Counter())
-        settings, slot.loading = self._settings(name), True
+    async def _load(self, name: str, version: str, reading: Reading) -> None:
+        slot, settings = self._entries[name].slots[version], self._settings(name)
+        counts = self.loads.setdefault(name, Counter())
+        slot.loading, slot.retry_at = True, math.inf
         try:
             model = await asyncio.to_thread(
                 load_model, name, version, reading, settings, self.config.limits, self._converter
@@ -259,6 +227,8 @@ class Repository:
         except Exception as error:
             slot.reason = self._report(name, version, reading, error)
             counts["failure"] += 1
+            if isinstance(error, OSError | MemoryError):
+                slot.retry_at = monotonic() + RETRY_SECONDS
             await asyncio.to_thread(reading.discard)
         else:
             weakref.finalize(model.session, reading.discard)
@@ -281,8 +251,7 @@ class Repository:
         old, versions = loaded.get(model.version), loaded | {model.version: model}
         self.models[model.name] = {v: versions[v] for v in sorted(versions, key=int)}
         self._awaited.discard(model.name)
-        for listener in self.listeners:
-            listener.added(model)
+        self._tell(lambda listener: listener.added(model))
         if old:
             self._release(old)
 
@@ -294,10 +263,16 @@ class Repository:
         self._release(model)
 
     def _release(self, model: Model) -> None:
-        for listener in self.listeners:
-            listener.removed(model)
+        self._tell(lambda listener: listener.removed(model))
         model.close()
         self._reaper.watch(model.session)
+
+    def _tell(self, news: Callable[[Listener], None]) -> None:
+        for listener in self.listeners:
+            try:
+                news(listener)
+            except Exception:
+                log.exception("a change of models was not taken up everywhere")
 
     def _forget(self, name: str) -> None:
         self.loads.pop(name, None)

@@ -78,7 +78,7 @@ def _from_environment(environment: Mapping[str, str]) -> Tree:
         value: Any = text.strip()
         if keys[name] == ("api_keys",):
             value = re.split(r"[,\s]+", value.strip(","))
-        elif not value:
+        elif not value and keys[name] != ("api_keys_file",):  # a lost secret must not open it
             continue
         elif keys[name] in (("paths",), ("plugins",)):
             value = list(filter(None, value.split(os.pathsep)))
@@ -102,6 +102,8 @@ def _fit(value: Any, hint: Any, where: str, folder: Path) -> Any:
     if isinstance(value, str | Path) and value and (Path in kinds or FileName in kinds):
         path = (folder / os.path.expanduser(value)).absolute()  # noqa: PTH111 (it never raises)
         return path if Path in kinds else str(path)
+    if Path in kinds:
+        raise SymserveError(f"{where} must be a path")
     if get_origin(first) is tuple and get_args(first)[-1] is ...:
         items = [] if value is None else value if isinstance(value, list | tuple) else [value]
         value = [_fit(item, get_args(first)[0], where, folder) for item in items]

@@ -37,7 +37,8 @@ class Announcer:
         facts = f"version {model.version}, {session.device}{chosen}, threads {session.threads}"
         if self._plain and not self._repository.started.is_set():
             self._say(f"{model.name}: {facts}, {batching}")
-            show_ends(session)
+            with suppress(BrokenPipeError):
+                show_ends(session)
         else:
             log.info("loaded %r: %s, %s", model.name, facts, batching)
         if not self._has_example:
@@ -52,7 +53,8 @@ class Announcer:
 
     def _say(self, line: str) -> None:
         if self._plain:
-            click.echo(printable(line))
+            with suppress(BrokenPipeError):
+                click.echo(printable(line))
         else:
             log.info("%s", line)
 

@@ -98,9 +98,10 @@ class Conversions:
             log.warning("%s: %s", path, line)
         if (folder / _REFUSAL).exists():
             raise ConversionError(os.fsdecode((folder / _REFUSAL).read_bytes()))
-        if code := child.returncode:
-            cause = "was killed, perhaps for want of memory" if code < 0 else "crashed"
-            raise ConversionError(f"{path}: the converter {cause}")
+        if child.returncode < 0:
+            raise ChildProcessError("the converter was killed, perhaps for want of memory")
+        if child.returncode:
+            raise ConversionError(f"{path}: the converter crashed; see the server's log")
 
     def _keep(self, folder: Path, entry: Path) -> bool:
         """An entry appears whole or not at all, so servers can share a cache."""

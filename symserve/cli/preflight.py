@@ -20,6 +20,9 @@ def with_model_settings(config: Config, recipe: Recipe) -> Config:
     finder = Finder(config)
     found = finder.scan()
     finder.check_readable()
+    for source in (source for versions in found.values() for source in versions.values()):
+        if source.fault and source.root not in config.paths:  # a file that was named by itself
+            raise ModelError(source.fault)
     names = {*found, *finder.aliases}
     for name in sorted(config.models.keys() - names):
         if meant := closest(name, names - config.models.keys(), cutoff=0.8):

@@ -14,6 +14,7 @@ from symserve.errors import ModelError, NotFoundError, UnavailableError
 from symserve.runtime import model as loading
 from symserve.runtime import repository as module
 from symserve.runtime.batching import Job
+from symserve.runtime.cpus import usable_cpus
 from symserve.runtime.repository import Repository
 from tests.repository.files import adder, put, put_external
 from tests.support import model
@@ -201,6 +202,15 @@ async def test_a_failure_of_the_system_is_tried_again(root, monkeypatch):
     async with running(put(root / "a.onnx", 1)) as repository:
         await until(lambda: repository.ready)
         assert repository.loads["a"] == {"failure": 1, "success": 1}
+
+
+async def test_each_model_sizes_its_threads_from_the_quota(root, tmp_path, monkeypatch):
+    put(tmp_path / "sys/fs/cgroup/cpu.max", b"200000 100000\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setattr(usable_cpus, "__defaults__", (tmp_path,))
+    paths = [put(root / f"{name}.onnx", 1) for name in "abc"]
+    async with running(*paths, threads=None) as repository:
+        assert [repository.find(name).session.threads for name in "abc"] == [2, 2, 2]
 
 
 async def test_labels_are_followed_and_checked(root):

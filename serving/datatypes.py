@@ -172,11 +172,12 @@ def _element(item: object, spec: TensorSpec) -> object:
 
 
 def _unpack_texts(data: memoryview, spec: TensorSpec, count: int) -> list[str]:
-    texts, end = [], 0
+    texts: list[str] = []
+    end = 0
     try:
         while end < len(data):
             if len(texts) > count:
-                raise _wrong_length(spec, [count], "too many values", count)
+                raise InputError(f"input {spec.name!r} has more values than its shape holds")
             start = end + _LENGTH.size
             end = start + _LENGTH.unpack_from(data, end)[0]
             texts.append(str(data[start:end], "utf-8"))

@@ -3,15 +3,16 @@
 import hashlib
 import hmac
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from symserve.errors import TooLargeError
+from symserve.serving.asgi import Application
 from symserve.serving.budget import UNCOUNTED_BYTES
 from symserve.serving.codec import HttpError
 from symserve.serving.metrics import ServerMetrics
 from symserve.serving.models import Models
-from symserve.serving.routes import create_app
+from symserve.serving.routes import create_routes, refusal
 from symserve.serving.wire import Head
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Gate:
     def __init__(self, keys: Sequence[str], models: Models) -> None:
         self.models, self.limits, self.budget = models, models.limits, models.budget
         self.connections: set[Connection] = set()
-        self.application = create_app(models, ServerMetrics(models, self.connections))
+        routes = create_routes(models, ServerMetrics(models, self.connections))
+        self.application = Application(routes, partial(refusal, models))
         #: Shortened once the server has stopped listening.
         self.idle_seconds = self.limits.idle_seconds
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]

@@ -105,7 +105,7 @@ class OpenInference:
 
     def _frame(self, envelope: Envelope, results: Sequence[Array], sizes: tuple[Any, ...]) -> bytes:
         """A reply's JSON, with %b for each array of data."""
-        outputs = []
+        outputs: list[object] = []
         for name, array, length in zip(envelope.outputs, results, sizes[1::2], strict=True):
             output = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
             if length is None:

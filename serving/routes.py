@@ -1,8 +1,6 @@
-"""The HTTP API. openapi.yaml describes it."""
+"""The HTTP API. openapi.py describes it."""
 
 import asyncio
-from functools import partial
-from importlib.resources import files
 
 import msgspec
 import orjson
@@ -11,11 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-import symserve
 from symserve.errors import InputError, ModelError, TooLargeError, UnavailableError
 from symserve.runtime.model import Model
-from symserve.serving import dropin, page, triton
-from symserve.serving.asgi import Application, Reply, infer
+from symserve.serving import dropin, openapi, page, triton
+from symserve.serving.asgi import Reply, infer
 from symserve.serving.budget import UNCOUNTED_BYTES
 from symserve.serving.codec import HttpError, failure, plain_error
 from symserve.serving.endpoint import Endpoint
@@ -25,9 +22,9 @@ from symserve.serving.open_inference import OpenInference
 from symserve.serving.wire import Head
 
 
-def create_app(models: Models, metrics: ServerMetrics) -> Application:
+def create_routes(models: Models, metrics: ServerMetrics) -> list[Route]:
     api = _Api(models, metrics)
-    routes = [
+    return [
         Route("/v2/health/live", api.live),
         Route("/v2/health/ready", api.ready),
         Route("/v2", api.server),
@@ -52,10 +49,9 @@ def create_app(models: Models, metrics: ServerMetrics) -> Application:
         *page.routes(models.repository),
         *dropin.routes(models),
     ]
-    return Application(routes, partial(_refusal, models))
 
 
-def _refusal(models: Models, head: Head, error: Exception) -> Reply:
+def refusal(models: Models, head: Head, error: Exception) -> Reply:
     """The reply to a request that reached no endpoint, in the shape that its protocol has."""
     is_dropin = head.path.startswith((b"/predictions/", b"/invocations", b"/models/"))
     is_dropin |= head.path.endswith(b"/predict")
@@ -144,10 +140,8 @@ class _Api:
         return Response(text, headers={"content-type": content_type})
 
     async def openapi(self, request: Request) -> Response:
-        text = files(__package__).joinpath("openapi.yaml").read_bytes()
-        document = await asyncio.to_thread(msgspec.yaml.decode, text)
-        document["info"]["version"] = symserve.__version__
-        return _json(document)
+        needs_key = bool(self._repository.config.api_keys)
+        return _json(openapi.document(self._models.names, needs_key))
 
     def _find(self, request: Request) -> Endpoint:
         return self._models.find(request.path_params["name"], request.path_params.get("version"))

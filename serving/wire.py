@@ -33,7 +33,7 @@ def _feed(parser: httptools.HttpRequestParser, data: bytes) -> None:
 
 def check_start(text: bytes) -> None:
     """Refuse what cannot become a request, such as a TLS greeting, without waiting for more."""
-    _feed(httptools.HttpRequestParser(object()), text)  # type: ignore[arg-type]
+    _feed(httptools.HttpRequestParser(object()), text)
 
 
 class _HeadEvents:
@@ -42,7 +42,7 @@ class _HeadEvents:
     def __init__(self) -> None:
         self.fields: dict[bytes, bytes] = {}
         self.url, self.keep_alive = b"", False
-        self.parser = httptools.HttpRequestParser(self)  # type: ignore[arg-type]
+        self.parser = httptools.HttpRequestParser(self)
 
     def on_url(self, url: bytes) -> None:
         self.url = url
@@ -92,7 +92,7 @@ class Body:
         self.value: Callable[[], bytes] = self._buffer.getvalue
         if length is None:
             self._events = _ChunkEvents(self._buffer)
-            self._parser = httptools.HttpRequestParser(self._events)  # type: ignore[arg-type]
+            self._parser = httptools.HttpRequestParser(self._events)
             _feed(self._parser, b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")
 
     def add(self, data: bytes) -> bytes:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from symserve import InputError, Session
 from symserve.errors import OverloadError
+from symserve.limits import Limits
 from symserve.runtime import batching
 from symserve.runtime.batching import Batcher, Job
 from symserve.runtime.rows import examine
@@ -89,7 +90,7 @@ def test_every_request_gets_what_it_would_get_alone(waves):
 def test_what_is_queued_runs_together_up_to_the_limit():
     batcher = Batcher(*loaded(LOOKUP))
     run_all(batcher, [lookup([[1]]) for _ in range(batching.MAX_BATCH_ROWS + 1)])
-    assert sum(batcher.batch_size.counts) == 2
+    assert batcher.statistics.batch_size.count == 2
 
 
 def test_a_model_that_mixes_rows_takes_one_request_a_run():
@@ -99,10 +100,24 @@ def test_a_model_that_mixes_rows_takes_one_request_a_run():
     assert [job.outcomes[0][0].item() for job in jobs] == [1] * 5
 
 
-def test_a_full_queue_refuses(monkeypatch):
-    monkeypatch.setattr(batching, "MAX_QUEUED_REQUESTS", 3)
+def test_a_full_queue_refuses():
     with pytest.raises(OverloadError):
-        run_all(Batcher(*loaded(LOOKUP)), [lookup([[1]]) for _ in range(4)])
+        run_all(Batcher(*loaded(LOOKUP), Limits(queue_length=3)), [lookup([[1]]) for _ in range(4)])
+
+
+def test_the_observer_sees_each_run_that_succeeds():
+    batcher, seen = Batcher(*loaded(LOOKUP)), []
+    batcher.observer = lambda feed, names, results: seen.append((names, results[0].tolist()))
+    run_all(batcher, [lookup([[0]]), lookup([[1]])], [lookup([[9]]), lookup([[2]])])
+    assert seen == [(("y",), [[10], [20]]), (("y",), [[30]])]
+    assert batcher.statistics.rows == 3
+
+
+def test_a_closed_batcher_still_answers():
+    batcher, jobs = Batcher(*loaded(SLOW)), [Waiter({"turns": np.array([0])}) for _ in range(2)]
+    for job in jobs:
+        run_all(batcher, [job])
+        assert job.outcomes[0][0].tolist() == [1]
 
 
 def threads_used(text, jobs, monkeypatch):

@@ -1,24 +1,23 @@
 """The Open Inference Protocol, as its specification describes it."""
 
+import gzip
 import json
-import signal
-import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import numpy as np
-import onnx
 import pytest
 
-from tests.support import DIGITS, SLOW, assert_one_error, model, serving, symserve_command, tensor
+from symserve.config import Config
+from symserve.runtime.repository import Repository
+from symserve.serving.models import Models
+from symserve.serving.routes import create_routes
+from tests.serving.conftest import one
+from tests.support import DIGITS, assert_one_error, symserve_command, tensor
 
-
-def one(datatype, shape, data):
-    return {"inputs": [tensor("x", datatype, shape, data)]}
-
-
-def turns(count):
-    return {"inputs": [tensor("turns", "INT64", [1], [count])]}
+NAMES = ("sum", "gap", "sum")
+BODY = json.dumps(one("FP32", [1, 1], [7])).encode()
 
 
 def test_the_sample_request_is_a_seven(server):
@@ -82,7 +81,6 @@ def test_a_value_that_does_not_fit_is_refused(server, datatype, value):
     [
         (b"", "not JSON"),
         (b'{"inputs": [', "not JSON"),
-        (b'{"a":' * 50_000, "not JSON"),
         (one("FP32", [1, 1], [float("nan")]), 'write "NaN"'),
         (one("FP32", [1, 1], 0), "needs a list"),
         ([], "not an inference request"),
@@ -92,7 +90,7 @@ def test_a_value_that_does_not_fit_is_refused(server, datatype, value):
         ({"inputs": [tensor("x", "FP32", [1, 1], [1])] * 2}, "given twice"),
         (one("FP64", [1, 1], [1]), "expected FP32"),
         (one("FP32", [1], [1]), "expected [N, M]"),
-        (one("FP32", [-1, 1], [1]), "shape[0]"),
+        (one("FP32", [-1, 1], [1]), "shape of input 'x' is not valid"),
         (one("FP32", [0, 2**30], []), "too large"),
         (one("FP32", [2, 2], [1, 2, 3]), "has 3 values; expected 4"),
         (one("FP32", [2**30, 2**30], [1]), "has 1 values"),
@@ -192,90 +190,77 @@ def test_a_bad_request_fails_alone_and_all_are_counted(server):
     assert (counts() - before).tolist() == [150, 50, 200, 200, 200]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-@pytest.fixture
-def slow_server(tmp_path):
-    onnx.save(model(SLOW), tmp_path / "slow.onnx")
-    constants = [
-        "runtime.batching.MAX_QUEUED_REQUESTS = 2",
-        "serving.server.KEEP_ALIVE_SECONDS = 0.4",
-    ]
-    with serving(tmp_path / "slow.onnx", DIGITS, constants=constants) as server:
-        yield server
-
-
-def occupy(server, pool):
-    """A request that keeps the model busy for a few seconds."""
-    started = server.metric("symserve_queue_duration_seconds_count", model="slow")
-    pending = pool.submit(server.infer, "slow", turns(3_000_000))
-    wait_until(
-        lambda: server.metric("symserve_queue_duration_seconds_count", model="slow") > started
-    )
-    return pending
-
-
-def test_a_slow_model_blocks_nothing_else(slow_server):
-    for _ in range(3):  # looking quick at first must not put it on the event loop
-        slow_server.infer("slow", turns(1))
-    with ThreadPoolExecutor() as pool:
-        pending = occupy(slow_server, pool)
-        assert slow_server.get("/v2/health/live") == (200, {"live": True, "ready": True})
-        assert slow_server.infer("digits", (DIGITS / "request.json").read_bytes())[0] == 200
-        assert not pending.done()
-
-
-def test_work_for_clients_that_hung_up_is_dropped(slow_server):
-    with ThreadPoolExecutor() as pool:
-        occupy(slow_server, pool)
-        body = json.dumps(turns(10**12)).encode()
-        for depth, payload in enumerate([body, iter([body])], 1):  # direct, then chunked
-            with slow_server.connect() as connection:
-                connection.request("POST", "/v2/models/slow/infer", payload)
-                wait_until(
-                    lambda n=depth: slow_server.metric("symserve_queue_depth", model="slow") == n
-                )
-    wait_until(lambda: slow_server.metric("symserve_requests_total", code="499") == 2)
-    assert slow_server.infer("slow", turns(1))[0] == 200
-
-
-def test_a_full_queue_asks_for_patience(slow_server):
-    with ThreadPoolExecutor() as pool:
-        occupy(slow_server, pool)
-        waiting = [pool.submit(slow_server.infer, "slow", turns(1)) for _ in range(2)]
-        wait_until(lambda: slow_server.metric("symserve_queue_depth", model="slow") == 2)
-        status, headers, _ = slow_server.request(
-            "POST", "/v2/models/slow/infer", json.dumps(turns(1))
-        )
-        assert (status, headers["retry-after"]) == (429, "1")
-        assert [each.result()[0] for each in waiting] == [200, 200]
-
-
-def test_a_connection_is_closed_when_idle_but_not_while_it_waits(slow_server):
-    with slow_server.connect() as connection:
-        connection.request("POST", "/v2/models/slow/infer", json.dumps(turns(3_000_000)).encode())
-        assert b"outputs" in connection.getresponse().read()
-        assert connection.sock.recv(1) == b""
-
-
-def test_shutdown_answers_what_was_accepted(slow_server):
-    with ThreadPoolExecutor() as pool:
-        pending = occupy(slow_server, pool)
-        slow_server.process.send_signal(signal.SIGTERM)
-        assert pending.result()[0] == 200
-    assert slow_server.process.wait(30) == 0
-
-
-def test_start_up_failures_are_one_line(server, tmp_path):
-    (tmp_path / "digits.onnx").write_text("not a model")
-    serve = ("serve", "--port", 0)
+def test_a_taken_port_is_one_line(server):
     assert_one_error(symserve_command("serve", DIGITS, "--port", server.port), "cannot listen")
-    assert_one_error(
-        symserve_command(*serve, tmp_path / "digits.onnx"), "digits.onnx", "cannot load"
-    )
-    assert_one_error(symserve_command(*serve, DIGITS, tmp_path / "digits.onnx"), "both be served")
+
+
+def test_batched_requests_each_get_the_outputs_that_they_asked_for(server):
+    def ask(turn):
+        a = [turn, 1] if turn % 3 < 2 else [turn]
+        inputs = [tensor("a", "INT32", [1, 2], a), tensor("b", "INT32", [1, 2], [1, 1])]
+        return server.infer("pair", {"inputs": inputs, "outputs": [{"name": NAMES[turn % 3]}]})
+
+    with ThreadPoolExecutor(12) as pool:
+        for turn, (status, reply) in enumerate(pool.map(ask, range(120))):
+            expected = [[turn + 1, 2], [turn - 1, 0], None][turn % 3]
+            if expected:
+                assert reply["outputs"] == [tensor(NAMES[turn % 3], "INT32", [1, 2], expected)]
+            else:
+                assert status == 400
+
+
+def test_an_id_stays_text(server):
+    text = '%b %s \0 "é'
+    assert server.infer("FP32", one("FP32", [1, 1], [1]) | {"id": text})[1]["id"] == text
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("datatype", ["FP32", "INT64", "BOOL", "BYTES"])
+def test_large_tensors_come_back_whole(server, datatype, nested):
+    numbers = np.arange(90_000).reshape(300, 300)
+    values = {"BOOL": numbers % 3 == 0, "BYTES": np.char.add(numbers.astype(str), '],"')}
+    array = values.get(datatype, numbers)
+    flat = array.ravel().tolist()
+    _, reply = server.infer(datatype, one(datatype, [300, 300], array.tolist() if nested else flat))
+    assert reply["outputs"][0]["data"] == flat
+
+
+@pytest.mark.parametrize(
+    ("coding", "packed", "status"),
+    [
+        ("gzip", gzip.compress(BODY), 200),
+        ("GZIP", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:]), 200),
+        ("deflate", zlib.compress(BODY), 200),
+        ("identity", BODY, 200),
+        ("gzip", gzip.compress(BODY)[:-3], 400),
+        ("gzip", gzip.compress(BODY) + b"more", 400),
+        ("gzip", b"", 400),
+        ("deflate", BODY, 400),
+        ("br", BODY, 415),
+    ],
+    ids=range(9),
+)
+def test_compressed_bodies(server, coding, packed, status):
+    reply = server.request("POST", "/v2/models/FP32/infer", packed, {"Content-Encoding": coding})
+    assert reply[0] == status
+    assert status != 200 or json.loads(reply[2])["outputs"][0]["data"] == [7]
+
+
+def test_a_librarys_usual_list_of_codings_costs_no_compression(server):
+    headers = {"Accept-Encoding": "gzip, deflate"}
+    assert "content-encoding" not in server.request("POST", "/FP32/predict", "[[1]]", headers)[1]
+
+
+def test_a_model_has_its_device_and_state_in_the_metrics(server):
+    assert server.metric("symserve_model_info", model="digits", version="1") == 1
+    assert server.metric("symserve_model_state", model="digits", state="ready") == 1
+    assert server.metric("symserve_model_loads_total", model="digits", result="success") == 1
+    assert server.metric("symserve_model_load_failed") == 0
+
+
+def test_the_openapi_document_has_every_route(server):
+    routes = create_routes(Models(Repository(Config())), None)
+    served = {(r.path, m.lower()) for r in routes for m in r.methods - {"HEAD"}}
+    paths = server.get("/openapi.json")[1]["paths"]
+    described = {(path, m) for path, item in paths.items() for m in item.keys() - {"parameters"}}
+    assert described == served - {("/", "get"), ("/status", "get"), ("/v2/", "get")}

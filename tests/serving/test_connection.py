@@ -1,70 +1,17 @@
-"""HTTP/1.1 on the wire, where the direct path and uvicorn's own meet."""
+"""HTTP/1.1 on the wire."""
 
-import http.client
 import json
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.serving.wire import HEALTH, Wire, body_of, chunked, head, offering_http2, plain
 from tests.support import tensor
-
-HEALTH = b"GET /v2/health/live HTTP/1.1\r\nHost: test\r\n\r\n"
-
-
-def body_of(value):
-    return json.dumps({"inputs": [tensor("x", "FP32", [1, 1], [value])]}).encode()
-
-
-def head(*headers, version="1.1"):
-    lines = [f"POST /v2/models/FP32/infer HTTP/{version}", "Host: test", *headers, "", ""]
-    return "\r\n".join(lines).encode()
-
-
-def plain(value, *headers, version="1.1"):
-    return head(f"Content-Length: {len(body_of(value))}", *headers, version=version) + body_of(
-        value
-    )
-
-
-def chunked(value):
-    body = body_of(value)
-    chunks = (b"%x\r\n%b\r\n" % (len(part), part) for part in (body[:9], body[9:], b""))
-    return head("Transfer-Encoding: chunked") + b"".join(chunks)
-
-
-def offering_http2(value):
-    return plain(value, "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AA")
-
-
-class Wire:
-    def __init__(self, server):
-        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=30)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.file, self.send = self.socket.makefile("rb"), self.socket.sendall
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.file.close()
-        self.socket.close()
-
-    def reply(self):
-        status = int(self.file.readline().split()[1])
-        self.headers = http.client.parse_headers(self.file)
-        return status, self.file.read(int(self.headers.get("content-length", 0)))
-
-    def value(self):
-        status, body = self.reply()
-        assert status == 200, body
-        return json.loads(body)["outputs"][0]["data"][0]
-
-    def is_closed(self):
-        return self.file.read(1) == b""
 
 
 @pytest.fixture
@@ -131,12 +78,12 @@ def test_a_large_body_and_reply_to_a_slow_reader(wire):
 def test_an_oversized_body_is_refused_before_it_is_sent(wire):
     wire.send(head(f"Content-Length: {1 << 40}", "Expect: 100-continue"))
     status, body = wire.reply()
-    assert (status, b"limit of 256 MiB" in body) == (413, True)
+    assert (status, b"limit of 134217728 bytes" in body) == (413, True)
 
 
 def test_an_oversized_chunked_body_is_refused_too(wire):
     wire.send(head("Transfer-Encoding: chunked"))
-    for _ in range(257):
+    for _ in range(129):
         wire.send(b"100000\r\n%b\r\n" % bytes(1 << 20))
     assert wire.reply()[0] == 413
 
@@ -147,15 +94,59 @@ def test_an_oversized_chunked_body_is_refused_too(wire):
         b"\0\1\2 nonsense\r\n\r\n",
         head("Content-Length: 1", "Content-Length: 2"),
         head("Content-Length: 5", "Transfer-Encoding: chunked"),
-        head("X: " + "y" * 70_000)[:-4],
+        head("Content-Length: -1"),
+        head("Content-Length: 1e3"),
+        head("Content-Length: " + "9" * 30),
+        head("Content-Length : 1"),
+        head("Transfer-Encoding: gzip, chunked"),
+        head("Transfer-Encoding: chunked") + b"zz\r\n",
+        head("Transfer-Encoding: chunked") + b"1\r\nabc\r\n",
+        head(
+            "Content-Length: 5", "Transfer-Encoding: chunked", "Connection: upgrade", "Upgrade: a"
+        ),
+        b"GET /v2 HTTP/1.1\nHost: test\n\n",
+        b"GET /v2\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"\x16\x03\x01\x02\x00\x01",
         b"CONNECT example:443 HTTP/1.1\r\n\r\n",
     ],
-    ids=range(5),
+    ids=range(16),
 )
 def test_what_is_not_a_request_ends_the_connection(wire, garbage):
     wire.send(garbage)
     assert wire.reply()[0] == 400
     assert wire.is_closed()
+
+
+@pytest.mark.parametrize("end", [-4, None])
+def test_headers_have_a_limit(wire, end):
+    wire.send(head("X: " + "y" * 70_000)[:end])
+    assert wire.reply()[0] == 431
+
+
+def test_forms_that_the_standard_allows(wire):
+    trailer = chunked(3).replace(b"0\r\n\r\n", b"0;a=b\r\nX-Sum: 1\r\n\r\n")
+    absolute = plain(4).replace(b" /v2", b" http://test/v2").replace(b"infer", b"infer?a=b")
+    padded = plain(5).replace(b"Content-Length: ", b"content-LENGTH:  " + b"0" * 5000)
+    wire.send(b"\r\n" + plain(1) + b"\r\n\r\n\r\n" + plain(2) + trailer + absolute + padded)
+    assert [wire.value() for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v2", 200), ("/absent", 404)])
+def test_head_gets_a_length_and_no_body(server, path, status):
+    with server.connect() as connection:
+        connection.request("HEAD", path)
+        reply = connection.getresponse()
+        reply.read()
+        connection.request("GET", path)
+        assert len(connection.getresponse().read()) == int(reply.headers["content-length"])
+    assert reply.status == status
+
+
+def test_a_long_pipeline_is_answered_in_order(wire):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(wire.send, b"".join(map(plain, range(3000))))
+        assert [wire.value() for _ in range(3000)] == list(range(3000))
 
 
 @pytest.mark.parametrize("reset", [False, True])

@@ -1,5 +1,6 @@
 """Which models the served paths hold, and under which names."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from time import thread_time
@@ -24,7 +25,7 @@ class Finder:
         self._found: dict[Path, dict[str, Versions]] = {p.absolute(): {} for p in config.paths}
         #: By folder that began as a single model, the name that each file in it is served under.
         self._names: dict[Path, dict[str, str]] = {}
-        #: A folder's only model also answers to its file's name.
+        #: A folder's only model also answers to its file's name, if that can mean no other.
         self.aliases: dict[str, str] = {}
         #: The served paths that cannot be read, and why. What was last found in them stands.
         self.unreadable: dict[Path, str] = {}
@@ -41,8 +42,11 @@ class Finder:
                 unreadable[root] = error.strerror or str(error)
         self._first, self.unreadable = False, unreadable
         self.scan_seconds = thread_time() - before
-        self.aliases = {own: n for names in self._names.values() for own, n in names.items()}
-        return _joined(item for models in self._found.values() for item in models.items())
+        found = _joined(item for models in self._found.values() for item in models.items())
+        pairs = [pair for names in self._names.values() for pair in names.items()]
+        uses = Counter([*found, *(own for own, _ in pairs)])
+        self.aliases = {own: as_text(served) for own, served in pairs if uses[own] == 1}
+        return found
 
     def check_readable(self) -> None:
         for path, cause in self.unreadable.items():

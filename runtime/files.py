@@ -107,7 +107,7 @@ def _locations(path: Path) -> set[PurePosixPath]:
     locations = set(map(PurePosixPath, _stated_locations(read_outline(path))))
     for location in locations:
         hidden = any(part.startswith(".") for part in location.parts)
-        if hidden or location.is_absolute() or re.search(r"[\\:\0]", str(location)):
+        if hidden or location.is_absolute() or re.search(r"[\\:*\0]", str(location)):
             raise ModelError("its external data must be in ordinary files beside it, or below")
     return locations
 

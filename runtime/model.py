@@ -34,6 +34,12 @@ class Model:
     metadata: Metadata
     sampler: Sampler | None
 
+    def check_can_replace(self, old: "Model") -> None:
+        """Failing on made-up inputs proves nothing, unless the old model runs on the same."""
+        session, error = self.session, self.session.warm_up_error
+        if error and session.inputs == old.session.inputs and old.session.example_shapes:
+            raise ModelError(f"it fails on inputs that the served model takes: {error}")
+
     def close(self) -> None:
         """Requests that wait, or come late, are still answered."""
         self.batcher.close()

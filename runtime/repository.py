@@ -109,6 +109,7 @@ class Repository:
                 await asyncio.sleep(max(self.config.watch_seconds, thrifty))
                 await self._look()
                 await self._follow()
+            await asyncio.Future()
         except asyncio.CancelledError:
             if self._converter:
                 self._converter.stop()
@@ -200,9 +201,8 @@ class Repository:
             settled = at_once or slot.still_seconds >= self.config.watch_seconds / 2
             wanted = not entry.held and not self._is_superseded(name, version)
             if wanted and settled and slot.is_due:
-                await self._load(
-                    name, version, Reading(slot.source, {} if at_once else slot.stamps)
-                )
+                reading = Reading(slot.source, {} if at_once else slot.stamps)
+                await self._load(name, version, reading)
         loaded = set(self.models.get(name, ()))
         staying = {version for version, slot in entry.slots.items() if not slot.is_gone}
         for version, slot in list(entry.slots.items()):
@@ -224,6 +224,8 @@ class Repository:
             model = await asyncio.to_thread(
                 load_model, name, version, reading, settings, self.config.limits, self._converter
             )
+            if serving := self.models.get(name):
+                model.check_can_replace(serving.get(version) or self.find(name))
         except Exception as error:
             slot.reason = self._report(name, version, reading, error)
             counts["failure"] += 1
@@ -244,7 +246,7 @@ class Repository:
         serving = "; the one that is loaded serves on" if name in self.models else ""
         trace = None if expected else error
         log.error("%r version %s did not load: %s%s", name, version, error, serving, exc_info=trace)
-        return reading.without_paths(str(error)) if expected else "see the server's log"
+        return reading.without_paths(str(error))[:2000] if expected else "see the server's log"
 
     def _install(self, model: Model) -> None:
         loaded = self.models.get(model.name, {})

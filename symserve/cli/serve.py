@@ -19,7 +19,6 @@ from symserve.cli.source import PATH, Recipe, conversion_options
 @click.option(
     "--threads", type=click.IntRange(1, 1024), help="For one run.  [default: the usable CPUs]"
 )
-@click.option("--plugin", "plugins", type=PATH, multiple=True, help="A file of custom operators.")
 @click.option("--no-accelerate", is_flag=True, help="Use onnxruntime's own kernels alone.")
 @click.option("--no-watch", is_flag=True, help="Do not reload models whose files change.")
 @click.option("--monitor-interval", type=int, metavar="N", help="Sample every Nth batch.")
@@ -38,6 +37,7 @@ def serve(file: Path | None, recipe: Recipe, **options: Any) -> None:
     from symserve.runtime.repository import Repository
     from symserve.serving.server import Server, bind, url_of
 
+    options["plugins"] = click.get_current_context().meta.get("plugins")
     config = read_config(file, _as_config(options))
     if not config.paths:
         raise click.UsageError("give a PATH, or set `paths` in a --config file or SYMSERVE_PATHS")

@@ -84,6 +84,13 @@ def test_names_hold_while_neighbours_come_and_go(root):
     assert summary(finder, root) == {"b/1": "b.onnx"}
 
 
+def test_a_lone_file_lends_its_name_only_if_that_is_free(root):
+    lay_out(root, "a/model.onnx b/model.onnx c/a.onnx d/e.onnx")
+    finder = finder_for(*(root / name for name in "abcd"))
+    finder.scan()
+    assert finder.aliases == {"e": "d"}
+
+
 def test_an_empty_folder_is_a_repository(root):
     finder = finder_for(root)
     finder.scan()

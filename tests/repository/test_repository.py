@@ -76,6 +76,14 @@ async def test_a_half_written_file_leaves_the_old_model_serving(root):
         assert not repository.failed("a")
 
 
+async def test_a_model_that_loads_but_cannot_run_replaces_nothing(root):
+    async with running(put(root / "a.onnx", 1)) as repository:
+        text = "(float[N] x) => (float[N] y) <int64[1] i = {5000}> { y = Gather(x, i) }"
+        put(root / "a.onnx", model(text))
+        await until(lambda: "fails on inputs that the served" in repository.index()[0].reason)
+        assert added(repository, "a") == 1
+
+
 async def test_a_broken_model_at_the_start_holds_readiness_until_mended(root):
     put(root / "a.onnx", 1)
     put(root / "b.onnx", adder(2).SerializeToString()[:40])

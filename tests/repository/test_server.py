@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 
-from symserve.ops.providers import has_cuda_driver
 from symserve.runtime.cpus import usable_cpus
 from tests.repository.files import adder, put, put_digits
 from tests.support import DIGITS, assert_one_error, serving, symserve_command, tensor, wait_until
@@ -186,7 +185,7 @@ def test_start_up_names_the_device_and_prints_a_curl_line_that_works(root, cache
     folder = put_digits(root / "it's $(a) name")
     with serving(folder, "--output", "fc", key="secret") as server:
         wait_until(lambda: "\ncurl " in server.log)
-        assert re.search(r"name: version 1, (cpu|cuda:0) \(chosen by auto\)", server.log)
+        assert re.search(r"name: version 1, (cpu|cuda:0) \(chosen by auto, as ", server.log)
         line = re.search("^curl .*", server.log, re.MULTILINE)[0]
         variables = os.environ | {"API_KEY": "secret", "no_proxy": "*"}
         reply = subprocess.run(line, shell=True, env=variables, capture_output=True).stdout
@@ -211,11 +210,7 @@ def test_takes_its_paths_and_settings_from_a_file(root):
         (["models/a.onnx", "models/b/a.onnx"], "would be served under the same name"),
         ([DIGITS, "--config", "typo.yaml"], "no model 'digts' to configure; did you mean 'digits'"),
         ([DIGITS, "--monitor-interval", 0], "interval must be at least 1"),
-        pytest.param(
-            [DIGITS, "--device", "cuda"],
-            "cannot use cuda:0",
-            marks=pytest.mark.skipif(has_cuda_driver(), reason="needs a machine without a GPU"),
-        ),
+        ([DIGITS, "--device", "cuda:99"], "cannot use cuda:99"),
     ],
 )
 def test_mistakes_stop_it_at_the_start(arguments, message, root):

@@ -39,6 +39,9 @@ class Truth(Term):
     def __or__(self, other: "Truth") -> "Truth":
         return Truth(builder().or_(self.value, other.value))
 
+    def __invert__(self) -> "Truth":
+        return Truth(builder().not_(self.value))
+
     def choose(self, yes: T, no: T) -> T:
         return type(yes)(builder().select(self.value, yes.value, no.value))
 
@@ -206,4 +209,5 @@ def write_function(body: Callable[..., None], parameters: int) -> str:
 
 
 def _untyped(pointer: ir.Value) -> ir.Value:
-    return builder().bitcast(pointer, POINTER)
+    pointer.type = POINTER  # llvmlite still types what `alloca` returns
+    return pointer

@@ -1,0 +1,86 @@
+"""Which nodes are worth taking from onnxruntime's own kernels."""
+
+import math
+from collections.abc import Iterable
+
+from symserve import features
+from symserve.ops.cpu.costs import REORDERING, winograd_saving
+from symserve.ops.cpu.layers import as_elementwise, fits_a_region
+from symserve.ops.graph import Node, Value, boundary
+from symserve.ops.selector import Selector
+from symserve.ops.standard import SPATIAL, names
+
+#: The side of an image whose size is free, when gain is weighed against cost.
+_USUAL_SIDE = 28
+_SHORTEST_CHAIN = 3
+#: onnxruntime fuses these with the chains beside them, or keeps both in its blocked layout.
+_LEFT_ALONE = SPATIAL | names("DequantizeLinear Erf Pow QuantizeLinear ReduceMean Resize Softmax")
+
+
+class _Growing(Selector):
+    """Grows through every node that it can take, and keeps the group if it pays."""
+
+    def can_take(self, node: Node) -> bool:
+        raise NotImplementedError
+
+    def pays(self, nodes: list[Node]) -> bool:
+        raise NotImplementedError
+
+    def select(self, node: Node) -> bool:
+        if (key := type(self)) not in node.notes:
+            node.notes[key] = self.can_take(node)
+        return bool(node.notes[key])
+
+    def select_input(self, node: Node, producer: Node) -> bool:
+        return _Growing.select(self, producer)
+
+    select_output = select_input  # type: ignore[assignment]
+
+    def filter(self, candidates: list[Node]) -> Iterable[Node]:
+        # Last, because asking loads LLVM.
+        if self.pays(candidates) and all(map(features.is_enabled, ("CPU_AVX2", "CPU_FMA"))):
+            return candidates
+        for node in candidates:  # or each of them would grow the same group again
+            node.notes[type(self)] = False
+        return ()
+
+
+class Convolutions(_Growing):
+    """Regions of images, where Winograd's method saves more than changing the layout costs."""
+
+    def select(self, node: Node) -> bool:
+        return node.op_type == "Conv" and super().select(node) and _saving(node) > 0
+
+    def can_take(self, node: Node) -> bool:
+        return fits_a_region(node)
+
+    def pays(self, nodes: list[Node]) -> bool:
+        moved = sum(math.prod(_sizes(value)) for side in boundary(nodes) for value in side)
+        return sum(map(_saving, nodes)) > REORDERING * moved
+
+
+class Chains(_Growing):
+    """Elementwise operators in a row: one call and one pass over memory, in place of one each."""
+
+    def can_take(self, node: Node) -> bool:
+        return as_elementwise(node) is not None
+
+    def pays(self, nodes: list[Node]) -> bool:
+        near = (other for node in nodes for other in (node, *node.producers, *node.consumers))
+        return len(nodes) >= _SHORTEST_CHAIN and all(n.op_type not in _LEFT_ALONE for n in near)
+
+
+def _sizes(image: Value | None) -> list[int]:
+    """Channels, rows and columns."""
+    return [n if isinstance(n, int) else _USUAL_SIDE for n in ((image and image.shape) or ())[1:]]
+
+
+def _saving(node: Node) -> float:
+    """For a single image, where it is least."""
+    if node.op_type != "Conv":
+        return 0
+    channels, *taps = _sizes(node.inputs[1])
+    steps = {*node.attributes.get("strides", [1]), *node.attributes.get("dilations", [1])}
+    filters, rows, columns = _sizes(node.outputs[0])
+    suits = taps == [3, 3] and steps == {1}
+    return max(0, winograd_saving(1, rows, columns, channels, filters)) if suits else 0

@@ -3,16 +3,28 @@
 import asyncio
 import ctypes
 import gc
+import os
 import sys
 import weakref
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 30
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """Call it before any thread starts: `trim` cannot shrink the heaps that glibc gives threads."""
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 
 def trim() -> None:
     """glibc keeps freed memory for the process unless it is asked for it."""
-    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        malloc_trim(0)
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
 
 
 class Reaper:

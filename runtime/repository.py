@@ -231,7 +231,6 @@ class Repository:
             counts["failure"] += 1
             if isinstance(error, OSError | MemoryError):
                 slot.retry_at = monotonic() + RETRY_SECONDS
-            await asyncio.to_thread(reading.discard)
         else:
             weakref.finalize(model.session, reading.discard)
             slot.reason = ""
@@ -239,6 +238,8 @@ class Repository:
             self._install(model)
         finally:
             slot.tried, slot.stamps, slot.loading = reading, reading.stamps, False
+        if slot.reason:
+            await asyncio.to_thread(reading.discard)
         await asyncio.to_thread(trim)
 
     def _report(self, name: str, version: str, reading: Reading, error: Exception) -> str:

@@ -23,6 +23,8 @@ def with_model_settings(config: Config, recipe: Recipe) -> Config:
     for source in (source for versions in found.values() for source in versions.values()):
         if source.fault and source.root not in config.paths:  # a file that was named by itself
             raise ModelError(source.fault)
+    if not found:
+        log.warning("there is no model in %s yet", ", ".join(map(str, config.paths)))
     names = {*found, *finder.aliases}
     for name in sorted(config.models.keys() - names):
         if meant := closest(name, names - config.models.keys(), cutoff=0.8):

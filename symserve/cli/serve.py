@@ -34,9 +34,11 @@ def serve(file: Path | None, recipe: Recipe, **options: Any) -> None:
     from symserve.cli.preflight import check_devices, with_model_settings
     from symserve.config_reader import read_config
     from symserve.ops.plugins import load_plugins
+    from symserve.runtime.memory import use_one_heap
     from symserve.runtime.repository import Repository
     from symserve.serving.server import Server, bind, url_of
 
+    use_one_heap()
     options["plugins"] = click.get_current_context().meta.get("plugins")
     config = read_config(file, _as_config(options))
     if not config.paths:

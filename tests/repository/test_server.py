@@ -94,7 +94,7 @@ def test_memory_and_series_level_off_over_fifty_loads(root):
         memory, count = megabytes(server), len(series(server))
         for _ in range(45):
             cycle()
-        wait_until(lambda: megabytes(server) < memory + 15)
+        wait_until(lambda: megabytes(server) < memory + 10)
         assert len(series(server)) == count
         (root / "large.onnx").unlink()
         wait_until(lambda: not any("large" in line for line in series(server)))

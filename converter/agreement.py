@@ -25,7 +25,7 @@ _TIMING_SECONDS = 0.5
 class Runner:
     def __init__(self, model: onnx.ModelProto | Path) -> None:
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
-        self._session, _ = open_session(source, Device("cpu"), threads=1)
+        self._session, _ = open_session(source, Device("cpu"), threads=1, selectors=False)
 
     def run(self, samples: Sequence[Feed]) -> Results:
         try:

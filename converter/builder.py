@@ -19,7 +19,9 @@ from symserve.converter.axes import Axes, Origin
 from symserve.converter.kernels import Call, Inferred
 from symserve.converter.sizes import Dim, Factor, Shape, Size, total
 from symserve.converter.value import Operand, Value
-from symserve.errors import ConversionError
+from symserve.errors import ConversionError, ModelError
+from symserve.ops.custom.definition import DOMAIN, Operator, TensorType
+from symserve.ops.program import blaming
 from symserve.ops.standard import BROADCASTING
 
 #: A constant up to this many elements is shared by content and shown to shape inference.
@@ -85,6 +87,22 @@ class Builder:
         if swap := _stand_in(call):
             return self._add_in_other_type(call, inputs, shapes, *swap)
         return self._add(call, inputs, shapes)
+
+    def custom(self, operator: Operator, /, *inputs: Value, **attributes: Any) -> list[Value]:
+        """Add a custom operator. It is never folded: it need not give the same result twice."""
+        stored = operator.spelled(attributes)
+        types = [TensorType(value.shape, value.dtype) for value in inputs]
+        try:
+            with blaming(f"the rule of {operator.name}"):
+                results = operator.results(types, operator.parsed(stored))
+        except ModelError as error:
+            is_free = any(isinstance(dim, Size) for value in inputs for dim in value.shape)
+            hint = "; if it needs a fixed size, give one with --shape" if is_free else ""
+            raise ConversionError(f"{error} (on {list(inputs)}{hint})") from error
+        self.graph.opset_imports[DOMAIN] = 1
+        stored |= {name: ir.AttrInt64s(name, []) for name, value in stored.items() if value == []}
+        inferred = [Inferred(result.dtype, result.shape) for result in results]
+        return self.add_node(operator.name, inputs, stored, inferred, DOMAIN)
 
     # Tensors that lowerings often need.
 
@@ -189,12 +207,15 @@ class Builder:
         inputs: Sequence[Value | None],
         attributes: Mapping[str, Any],
         results: Sequence[Inferred],
+        domain: str = "",
     ) -> list[Value]:
         """Add a node as it is: nothing is inferred, checked or folded."""
         name = self.unique(f"{self.layer}/{op}")
         outputs = [ir.Value(name=self.unique(f"{name}:{i}")) for i in range(len(results))]
         wired = [None if value is None else self._stored(value) for value in inputs]
-        self._current.append(ir.node(op, wired, attributes, outputs=outputs, name=name))
+        self._current.append(
+            ir.node(op, wired, attributes, domain=domain, outputs=outputs, name=name)
+        )
         return [self._wrap(o, *result) for o, result in zip(outputs, results, strict=True)]
 
     # Internals.

@@ -14,7 +14,7 @@ from symserve.converter.attributes import FLOAT32, DType, Ints, parse_attribute,
 from symserve.converter.axes import Origin
 from symserve.converter.guessing import best_first
 from symserve.converter.params import DTYPES, MAX_RANK
-from symserve.converter.registry import LOWERINGS, needed_inputs
+from symserve.converter.registry import lowering_of, needed_inputs
 from symserve.converter.symbol import Node
 from symserve.errors import ConversionError
 
@@ -47,7 +47,7 @@ def missing_weights(nodes: Sequence[Node], supplied: Collection[str]) -> list[st
     """Variables that have no value, though the graph shows that they are weights."""
     roles: dict[Node, str] = {}
     for node in nodes:
-        if entry := LOWERINGS.get(node.op):
+        if entry := lowering_of(node):
             roles.update((e.node, p.name) for e, p in zip(node.inputs, entry.inputs, strict=False))
 
     def is_weight(variable: Node) -> bool:

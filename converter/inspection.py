@@ -12,6 +12,7 @@ from symserve.converter.checkpoint import read_checkpoint
 from symserve.converter.onnx_source import infer_shapes, load_onnx
 from symserve.converter.options import Options
 from symserve.converter.outputs import edge_name
+from symserve.converter.placement import Placement
 from symserve.converter.plan import Plan
 from symserve.converter.registry import needed_inputs, output_names
 from symserve.converter.symbol import Edge, Node
@@ -44,6 +45,7 @@ class Report:
     parameters: int
     obstacles: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    providers: list[Placement] = field(default_factory=list)
 
 
 def inspect_checkpoint(path: Path, options: Options) -> Report:

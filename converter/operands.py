@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from symserve.converter.outputs import edge_name
-from symserve.converter.registry import LOWERINGS, needed_inputs, output_names
+from symserve.converter.registry import lowering_of, needed_inputs, output_names
 from symserve.converter.symbol import Node
 
 #: The operators whose lowering does not tell MXNet's names. Further operands are `arg<index>`.
@@ -55,7 +55,7 @@ def _operand_names(node: Node) -> list[str]:
         return ["data", "weight"]
     if op in _NAMES:
         return _NAMES[op]
-    parameters = LOWERINGS[node.op].inputs
+    parameters = entry.inputs if (entry := lowering_of(node)) else []
     names = [each.name for each in parameters if each.kind is not each.VAR_POSITIONAL]
     if op.startswith("linalg_"):
         return [name.upper() for name in names]

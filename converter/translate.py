@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from symserve.converter.builder import Builder
-from symserve.converter.registry import LOWERINGS, needed_inputs, output_names
+from symserve.converter.registry import lowering_of, needed_inputs, output_names
 from symserve.converter.symbol import Edge, Node, Symbol, ancestors
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
+from symserve.ops.abi import describe
+from symserve.ops.plugins import HOW_TO_LOAD
 
 
 class LayerError(ConversionError):
@@ -25,16 +27,18 @@ def obstacles(nodes: Iterable[Node]) -> list[str]:
     for node in pending:
         for subgraph in node.subgraphs:
             pending += ancestors(subgraph.heads, needed_inputs)
-        if node.op in LOWERINGS:
+        if entry := lowering_of(node):
             try:
-                LOWERINGS[node.op].arguments(node)
+                entry.arguments(node)
             except ConversionError as error:
                 refused.setdefault((node.op, str(error)), node)
         elif not node.is_variable:
             custom = f" ({node.attrs.get('op_type')})" if node.op == "Custom" else ""
             unknown.setdefault(node.op + custom, []).append(node)
     return [
-        f"unsupported operator {op} at {first.name!r}" + (f" and {len(rest)} more" if rest else "")
+        f"unsupported operator {op} at {first.name!r}"
+        + (f" and {len(rest)} more" if rest else "")
+        + (f" ({HOW_TO_LOAD})" if first.op == "Custom" else "")
         for op, (first, *rest) in unknown.items()
     ] + [str(LayerError(node, cause)) for (_, cause), node in refused.items()]
 
@@ -61,7 +65,8 @@ def lower_nodes(
 
 
 def lower_node(g: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    entry = LOWERINGS[node.op]
+    entry = lowering_of(node)
+    assert entry
     outer, g.layer = g.layer, node.name
     try:
         result = entry.function(g, *inputs, **entry.arguments(node))
@@ -71,9 +76,14 @@ def lower_node(g: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Valu
         # Lowerings take for granted what MXNet checked when it built the graph.
         cause = f"its attributes do not suit its inputs {list(inputs)} ({error})"
         raise LayerError(node, cause) from error
+    except Exception as error:  # as from a plugin's lowering
+        raise LayerError(node, f"its lowering failed: {describe(error)}") from error
     finally:
         g.layer = outer
-    return [result] if isinstance(result, Value) else result
+    results = result if isinstance(result, Sequence) else [result]
+    if not all(isinstance(each, Value) for each in results):
+        raise LayerError(node, f"its lowering returned {result!r:.60}, which is not a Value")
+    return results
 
 
 def lower_subgraph(g: Builder, symbol: Symbol, inputs: Sequence[Value]) -> list[Value]:

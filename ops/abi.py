@@ -6,6 +6,7 @@ onnxruntime only ever appends to them. Every argument travels as one 64-bit word
 
 import ctypes
 import inspect
+import sys
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, Structure, byref, c_size_t, c_uint32, c_void_p
 from enum import IntEnum
@@ -23,10 +24,11 @@ T = TypeVar("T")
 
 #: NumPy's types, by ONNX's numbers for them.
 DTYPES: dict[int, np.dtype[Any]] = {
-    number: np.dtype(code)
-    for number, code in enumerate("- f4 u1 i1 u2 i2 i4 i8 - ? f2 f8 u4 u8".split())
+    number: np.dtype(np.dtype(code).name)
+    for number, code in enumerate("-fBbHhiq-?edIQ")
     if code != "-"
 }
+_Memory = ctypes.c_char * min(1 << 47, sys.maxsize)
 _tables: dict[type, int] = {}
 
 
@@ -57,6 +59,8 @@ class _Function(IntEnum):
 class Api(_Function):
     CreateStatus = 0
     GetErrorMessage = 2
+    CreateCustomOpDomain = 26
+    CustomOpDomain_Add = 27
     GetTensorMutableData = 51
     CastTypeInfoToTensorInfo = 55
     GetTensorElementType = 60
@@ -67,12 +71,14 @@ class Api(_Function):
     KernelContext_GetOutput = 91
     ReleaseStatus = 93
     ReleaseValue = 96
+    KernelContext_GetGPUComputeStream = 193
     ReadOpAttr = 272
     KernelContext_ParallelFor = 274
     GetValueInfoName = 289
     GetValueInfoTypeInfo = 290
     HardwareDevice_Type = 307
     GetEpApi = 317
+    CreateMemoryInfo_V2 = 320
     ValueInfo_GetInitializerValue = 326
     ValueInfo_IsGraphOutput = 330
     ValueInfo_IsConstantInitializer = 331
@@ -103,6 +109,7 @@ class EpApi(_Function):
     CreateEpDevice = 0
     EpGraphSupportInfo_AddNodesToFuse = 2
     NodeComputeContext_NodeName = 4
+    EpDevice_AddAllocatorInfo = 5
 
 
 class Interface(Structure):
@@ -142,6 +149,16 @@ class OrtNodeComputeInfo(Interface):
     _fields_ = interface("CreateState Compute ReleaseState")
 
 
+class OrtCustomOp(Interface):
+    _fields_ = interface(
+        """CreateKernel GetName GetExecutionProviderType GetInputType GetInputTypeCount
+        GetOutputType GetOutputTypeCount KernelCompute KernelDestroy GetInputCharacteristic
+        GetOutputCharacteristic GetInputMemoryType GetVariadicInputMinArity
+        GetVariadicInputHomogeneity GetVariadicOutputMinArity GetVariadicOutputHomogeneity
+        CreateKernelV2 KernelComputeV2"""
+    )
+
+
 class OrtNodeFusionOptions(Structure):
     _fields_ = (("version", c_uint32), ("drop_constant_initializers", ctypes.c_bool))
 
@@ -165,6 +182,7 @@ def callback(function: Callable[..., int | None]) -> int:
     return address_of(forever(CFUNCTYPE(c_size_t, *[c_size_t] * count)(guarded)))
 
 
+@cache
 def returning(value: int | str) -> int:
     """The address of a C function that ignores its arguments."""
     result = value if isinstance(value, int) else address_of(forever(value.encode()))
@@ -232,7 +250,11 @@ def tensor_view(value: int) -> Array:
 
 def view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     size = dtype.itemsize * int(np.prod(shape))
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
+    if not size:  # which may have no address
+        return np.empty(shape, dtype)
+    # One type for every size, since ctypes keeps each that it makes.
+    memory = memoryview(_Memory.from_address(address))[:size]
+    return np.ndarray(shape, dtype, memory)
 
 
 @cache

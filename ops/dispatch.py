@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import Structure, c_int64
 from functools import cache, lru_cache
 from itertools import chain, count
+from typing import Any
 
 from symserve.errors import InputError
 from symserve.ops import abi
@@ -208,7 +209,7 @@ def _take_scratch(state: Record, needed: Int) -> Int:
 
 
 def _run_steps(state: Record, program: Record, frame: Words, context: Int) -> Int:
-    call = Record(Call, Words.on_stack(ctypes.sizeof(Call) // 8))
+    call: Any = Record(Call, Words.on_stack(ctypes.sizeof(Call) // 8))
     call.frame, call.context, call.trouble, call.status = frame.address, context, 0, 0
     for index in loop(0, program.step_count):
         step = Record(_Step, Words.at(program.steps + index * ctypes.sizeof(_Step)))

@@ -16,6 +16,10 @@ _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _NODE_PREFIX = re.compile(
     r"Non-zero status code returned while running (\w+) node\. Name:('.*?') Status Message:"
 )
+# The names of our fused nodes are made up, and mean nothing to the reader.
+_OUR_NODE_PREFIX = re.compile(
+    r"Non-zero status code returned while running Symserve\w+ node\. Name:'\w*' Status Message: "
+)
 # A place in onnxruntime's source, then often a C++ signature and the condition that failed.
 _SOURCE_PLACE = re.compile(
     r"\S+\.(?:cc|cpp|cu|h):\d+ (?:.{0,600}? was false\. ?|.{0,200}?\(.{0,600}?\)(?: const)? |\w+ )?"
@@ -37,4 +41,4 @@ def session_options(threads: int, *, optimize: bool = True) -> onnxruntime.Sessi
 def engine_message(error: Exception) -> str:
     """The cause alone, on one line."""
     text = _SOURCE_PLACE.sub("", _STATUS_PREFIX.sub("", " ".join(str(error).split())))
-    return _NODE_PREFIX.sub(r"\1 \2:", text)
+    return _NODE_PREFIX.sub(r"\1 \2:", _OUR_NODE_PREFIX.sub("", text))

@@ -17,13 +17,14 @@ from symserve.ops import abi, shim
 from symserve.ops.abi import Api, EpApi, address_of, put, returning, word
 from symserve.ops.engine import ENGINE_ERRORS, engine_message
 from symserve.ops.graph import Group, Node, Reading, read_group, read_nodes
-from symserve.ops.program import OnArrays, Planner
+from symserve.ops.program import OnArrays, Planner, Program, PythonFunction, Shape, blaming
 from symserve.ops.selector import Claimant, Partition
 
 if TYPE_CHECKING:
     from symserve.ops.dispatch import Runner, Scratch
 
-_CPU_DEVICE = 0
+_CPU_DEVICE, _GPU, _NVIDIA = 0, 1, 0x10DE
+_REFUSALS: tuple[type[Exception], ...] = (OSError, *ENGINE_ERRORS)
 _registering = threading.Lock()
 
 
@@ -53,9 +54,9 @@ class Attachment:
         with Reading() as reading:
             nodes = read_nodes(graph, reading)
             partition = Partition(nodes, [node for node in nodes if node.is_assigned])
-            options = abi.OrtNodeFusionOptions(abi.VERSION, drop_constant_initializers=True)
             for claimant in self._claimants:
-                with _blaming(claimant):
+                options = abi.OrtNodeFusionOptions(abi.VERSION, not claimant.is_operator)
+                with blaming(claimant.name):
                     groups = partition.claim(claimant.selector)
                 for group in groups:
                     self._promised.setdefault(_results(group), []).append(claimant)
@@ -70,8 +71,10 @@ class Attachment:
         with Reading() as reading:
             group = read_group(graph, fused_node, reading)
             claimant = self._promised[_results(group.nodes)].pop(0)
-            with _blaming(claimant):
-                planner = _as_planner(claimant.compile(group), group)
+            first = group.nodes[0]
+            label = f"{first.op_type} {first.name!r}" if claimant.is_operator else claimant.name
+            with blaming(label := label.removesuffix(" ''")):
+                planner = _Labelled(_as_planner(claimant.compile(group), group), label)
             members = [(n.op_type, n.name, next(filter(None, n.outputs)).name) for n in group.nodes]
         self.claims.append(Claim(self._provider, claimant.name, members))
         self._runners.append(Runner(planner, len(group.inputs), self._threads, self._scratch))
@@ -94,8 +97,11 @@ class Attachment:
 class Provider:
     """It is registered once, and shared by all sessions. Nothing of it is ever released."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, *, gpu: int | None = None, domain: Callable[[str], int] | None = None
+    ) -> None:
+        """gpu: where its nodes' tensors lie. domain: the schemas that it adds to a session."""
+        self.name, self._gpu, self._domain = name, gpu, domain
         # onnxruntime builds a session on the thread that asked for it.
         self._building: ContextVar[Attachment] = ContextVar(name)
         self._devices: list[Any] | str | None = None
@@ -140,17 +146,27 @@ class Provider:
 
         try:
             exports = {"CreateEpFactories": abi.callback(create), "ReleaseEpFactory": abi.nothing()}
-            onnxruntime.register_execution_provider_library(self.name, shim.library(**exports))
-        except (OSError, *ENGINE_ERRORS) as error:
+            key = self.name if self._gpu is None else f"{self.name}:{self._gpu}"
+            onnxruntime.register_execution_provider_library(key, shim.library(**exports))
+        except _REFUSALS as error:
             return engine_message(error)
-        return [device for device in onnxruntime.get_ep_devices() if device.ep_name == self.name]
+        # Each GPU has a provider of this name, and the newest is listed last.
+        return [each for each in onnxruntime.get_ep_devices() if each.ep_name == self.name][-1:]
 
     def _factory(self) -> abi.OrtEpFactory:
         def offer(factory: int, hardware: int, count: int, out: int, _room: int, made: int) -> None:
             devices = (word(hardware, index) for index in range(count))
             cpu = next(d for d in devices if Api.HardwareDevice_Type.raw(d) & 0xFF == _CPU_DEVICE)
-            put(out, EpApi.CreateEpDevice.get(factory, cpu, None, None))
+            # In a container onnxruntime may find no GPU. Only the memory says where nodes run.
+            put(out, device := EpApi.CreateEpDevice.get(factory, cpu, None, None))
             put(made, 1)
+            if self._gpu is not None:
+                memory = Api.CreateMemoryInfo_V2.get(b"Cuda", _GPU, _NVIDIA, self._gpu, 0, 0, 0)
+                EpApi.EpDevice_AddAllocatorInfo(device, memory)
+
+        def list_domains(_self: int, out: int, _count: int) -> None:
+            if self._domain:
+                put(out, self._domain(self.name))
 
         ep = address_of(abi.forever(self._ep()))
         return abi.OrtEpFactory(
@@ -166,6 +182,8 @@ class Provider:
             CreateDataTransfer=lambda _self, out: put(out, 0),
             IsStreamAware=abi.nothing(),
             CreateSyncStreamForDevice=lambda _self, _device, _options, out: put(out, 0),
+            GetNumCustomOpDomains=lambda _self, out: put(out, bool(self._domain)),
+            GetCustomOpDomains=list_domains,
         )
 
     def _ep(self) -> abi.OrtEp:
@@ -218,9 +236,16 @@ def _as_planner(compiled: object, group: Group) -> Planner:
     return OnArrays(compiled, group)
 
 
-@contextmanager
-def _blaming(claimant: Claimant) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise ModelError(f"{claimant.name}: {abi.describe(error)}") from error
+class _Labelled(Planner):
+    """Says whose error it is."""
+
+    def __init__(self, planner: Planner, label: str) -> None:
+        self._planner, self._label = planner, label
+
+    def plan(self, shapes: Sequence[Shape], threads: int) -> Program:
+        with blaming(self._label):
+            program = self._planner.plan(shapes, threads)
+        for step in program.steps:
+            if isinstance(step.holds, PythonFunction):
+                step.holds.label = self._label
+        return program

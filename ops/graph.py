@@ -140,7 +140,7 @@ class Group(NamedTuple):
 
     #: Each stands after those that feed it.
     nodes: Sequence[Node]
-    #: What each run receives, in order. Constants are not among them.
+    #: What each run receives, in order. Constants are among them only for a custom operator.
     inputs: Sequence[Value]
     #: What each run must produce, in order.
     outputs: Sequence[Value]

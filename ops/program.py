@@ -5,7 +5,8 @@ Python plans once for each set of shapes, and `dispatch.py` then runs the plan w
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import Structure, c_int64
 from functools import cache
 from itertools import count
@@ -44,6 +45,9 @@ class Address(int):
     def tensor(cls, index: int) -> "Address":
         """The group's inputs come first, and then its outputs."""
         return cls(FIRST_TENSOR_SLOT + index << SLOT_SHIFT)
+
+    def in_frame(self, frame: int) -> int:
+        return abi.word(frame, self >> SLOT_SHIFT) + (self & (1 << SLOT_SHIFT) - 1)
 
     def plus(self, floats: int) -> "Address":
         return Address(self + 4 * floats)
@@ -89,18 +93,26 @@ class Planner(ABC):
         """Raises `InputError` if the shapes of the inputs do not suit."""
 
 
-class _Held:
+class PythonFunction:
     def __init__(self, function: Callable[[Call], None]) -> None:
-        self.function = function
+        self.function, self.label = function, "a kernel"
 
 
-_python_steps: WeakValueDictionary[int, _Held] = WeakValueDictionary()
+@contextmanager
+def blaming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(f"{label}: {abi.describe(error)}") from error
+
+
+_python_steps: WeakValueDictionary[int, PythonFunction] = WeakValueDictionary()
 _keys = count()
 
 
 def python_step(function: Callable[[Call], None], *, is_rescue: bool = False) -> Step:
     """A step that takes the GIL. An exception fails the run with its message."""
-    held = _python_steps[key := next(_keys)] = _Held(function)
+    held = _python_steps[key := next(_keys)] = PythonFunction(function)
     return Step(_python_entry(), [key], is_rescue=is_rescue, holds=held)
 
 
@@ -109,7 +121,8 @@ def _python_entry() -> int:
     def enter(address: int, worker: int) -> None:
         call = Call.from_address(address)
         try:
-            _python_steps[abi.word(call.arguments)].function(call)
+            with blaming((held := _python_steps[abi.word(call.arguments)]).label):
+                held.function(call)
         except BaseException as error:
             call.status = abi.status_of(error)
 
@@ -129,14 +142,18 @@ class OnArrays(Planner):
     def _run(self, call: Call) -> None:
         # Copies, since the function may keep or change what it is given.
         values = (Api.KernelContext_GetInput.get(call.context, i) for i in range(self._inputs))
-        returned = self._function(*(abi.tensor_view(value).copy() for value in values))
-        results = returned if isinstance(returned, tuple | list) else [returned]
+        results = listed(self._function(*(abi.tensor_view(value).copy() for value in values)))
         if len(results) != self._outputs:
             raise ModelError(f"it returned {len(results)} arrays, not {self._outputs}")
         for index, result in enumerate(map(np.asarray, results)):
             dims = (ctypes.c_int64 * result.ndim)(*result.shape)
             output = Api.KernelContext_GetOutput.get(call.context, index, dims, result.ndim)
             np.copyto(abi.tensor_view(output), result, casting="same_kind")
+
+
+def listed(returned: object) -> list[Any]:
+    """A function with one result need not wrap it."""
+    return list(returned) if isinstance(returned, tuple | list) else [returned]
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -41,6 +41,8 @@ class Claimant(NamedTuple):
     name: str
     selector: Callable[[], Selector]
     compile: Compiler
+    #: Whether its groups are single custom operators, which take even constants at each run.
+    is_operator: bool = False
 
 
 #: Users' own, in the order in which they choose. They go before the built-in ones.

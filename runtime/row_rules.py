@@ -10,6 +10,7 @@ from typing import Any
 from onnx import NodeProto, helper
 
 from symserve.arrays import Array
+from symserve.ops.custom.definition import DOMAIN, OPERATORS
 from symserve.ops.standard import ELEMENTWISE, REDUCTIONS, SPATIAL
 
 
@@ -60,6 +61,9 @@ def _register(ops: str | Iterable[str], rule: Rule, domain: str = "") -> None:
 
 
 def rule_for(node: NodeProto) -> Rule | None:
+    if node.domain == DOMAIN:
+        operator = OPERATORS.get(node.op_type)
+        return Rule(_all_but_first, operator.batched) if operator and operator.batched else None
     return RULES.get(f"{'' if node.domain == 'ai.onnx' else node.domain}:{node.op_type}")
 
 

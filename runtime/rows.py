@@ -16,11 +16,15 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto
 
+from symserve.errors import ModelError
 from symserve.ops.engine import ENGINE_ERRORS
+from symserve.ops.selector import CLAIMANTS
+from symserve.runtime.outline import read_outline
 from symserve.runtime.row_rules import Rule, Use, rule_for
 from symserve.runtime.session import WARM_UP_MAX_ELEMENTS, Session
 from symserve.runtime.trace import Trace, Tracer
 
+_FAILURES: tuple[type[Exception], ...] = (ModelError, *ENGINE_ERRORS)
 _ROW_COUNTS = (1, 2, 3)
 #: Sizes that no Reshape can split, and that a strided network can still halve five times.
 _PRIMES = (37, 41, 43, 47)
@@ -66,7 +70,9 @@ class _Doubt(Exception):
 
 
 def examine(session: Session) -> Behaviour:
-    model = session.graph()
+    if selector := next((c.selector for c in session.claims if c.selector in CLAIMANTS), None):
+        return Behaviour(f"the selector {selector} is not known to keep rows apart", steady=False)
+    model = read_outline(session.path) if session.path else session.graph()
     graph = GraphProto(node=model.graph.node)
     try:
         watched = _follow_data(graph, session)
@@ -84,7 +90,7 @@ def examine(session: Session) -> Behaviour:
         _Proof(traces, opset, may_merge=any_size).check(graph, session)
     except _Doubt as doubt:
         return Behaviour(str(doubt), steady=True)
-    except ENGINE_ERRORS:
+    except _FAILURES:
         return Behaviour("it does not run on made-up inputs of 1, 2 and 3 rows", steady=True)
     return Behaviour(None, steady=True)
 

@@ -149,6 +149,9 @@ class Session:
         self._engine, self.device = open_session(
             self._source, device, self.threads, optimize=optimize, accelerate=accelerate
         )
+        #: Why `auto` chose that device, and the groups of nodes that our providers run.
+        self.device_choice, self.claims = self._engine.choice, self._engine.claims
+        self.providers: list[str] = self._engine.get_providers()
         facts = self._engine.get_modelmeta()
         self.metadata = Metadata.read(facts.custom_metadata_map)
         ends = self._engine.get_inputs(), self._engine.get_outputs()

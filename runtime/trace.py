@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import external_data_helper, helper, numpy_helper
 
 from symserve.arrays import Array
-from symserve.ops.engine import session_options
-from symserve.ops.providers import CPU
+from symserve.device import Device
+from symserve.ops.providers import open_session
 
 #: A larger constant is a weight, whose values decide no shape.
 _MAX_SETTING_SIZE = 1024
@@ -38,13 +37,16 @@ class Tracer:
         _replace_weights(graph, folder)
         graph.node.extend(helper.make_node("Shape", [name], [_TAP + name]) for name in self._names)
         self._taps = [_TAP + name for name in self._names]
-        del graph.output[:], graph.value_info[:]
-        graph.output.extend(map(helper.make_empty_tensor_value_info, self._taps + self._values))
+        _keep_only_types(graph)
+        typed = {value.name: value for value in graph.value_info}
+        graph.output.extend(
+            typed.get(name) or helper.make_empty_tensor_value_info(name)
+            for name in self._taps + self._values
+        )
         if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
             model.opset_import.append(helper.make_opsetid("", 13))
-        options = session_options(threads, optimize=False)
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, [CPU], enable_fallback=False
+        self._session, _ = open_session(
+            model.SerializeToString(), Device("cpu"), threads, optimize=False, selectors=False
         )
 
     def run(self, feed: Mapping[str, Array]) -> Trace:
@@ -52,6 +54,18 @@ class Tracer:
         shapes = {name: tuple(r.tolist()) for name, r in zip(self._names, results, strict=False)}
         values = dict(zip(self._values, results[len(self._taps) :], strict=True))
         return Trace(self._known | {name: a.shape for name, a in feed.items()} | shapes, values)
+
+
+def _keep_only_types(graph: onnx.GraphProto) -> None:
+    """Drop the outputs and all that is stated of values, but for types that cannot be inferred."""
+    custom = {name for node in graph.node if node.domain for name in node.output}
+    types = [
+        helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, None)
+        for value in (*graph.value_info, *graph.output)
+        if value.name in custom and value.type.tensor_type.elem_type
+    ]
+    del graph.output[:], graph.value_info[:]
+    graph.value_info.extend(types)
 
 
 def _replace_weights(graph: onnx.GraphProto, folder: Path) -> None:

@@ -7,6 +7,7 @@ from symserve.converter.attributes import DType, Ints
 from symserve.converter.builder import Builder
 from symserve.converter.lowering.arithmetic import truth
 from symserve.converter.lowering.casts import is_float, widened
+from symserve.converter.lowering.decompositions import real
 from symserve.converter.lowering.reductions import (
     at_least_1d,
     classic_axes,
@@ -19,6 +20,7 @@ from symserve.converter.lowering.reductions import (
 from symserve.converter.registry import lowering, numbered
 from symserve.converter.value import Value
 from symserve.errors import ConversionError
+from symserve.ops.custom.decompositions import singular_values
 
 #: Values of `flag`, by which NumPy mode says what `ord` cannot.
 _FLATTENED, _FROBENIUS, _NUCLEAR = -2, 1, 2
@@ -56,7 +58,11 @@ def numpy_norm(
     if len(axes) < 2:
         return _vector_norm(data, ord, axes, keepdims).astype(data.dtype)
     if abs(ord) == 2 or flag == _NUCLEAR:
-        raise ConversionError("this matrix norm needs singular values, which ONNX cannot compute")
+        others = [each for each in range(data.rank) if each not in axes]
+        (values,) = g.custom(singular_values, real(data).transpose(*others, *axes))
+        combine = total if flag == _NUCLEAR else largest if ord > 0 else smallest
+        result = combine(values, [len(others)], False).astype(data.dtype)
+        return g.Unsqueeze(result, axes) if keepdims else result
     rows, columns = map(data.axis, axis)
     sums = total(g.Abs(data), [rows if abs(ord) == 1 else columns], keepdims=True)
     return (largest if ord > 0 else smallest)(sums, axes, keepdims)

@@ -14,6 +14,7 @@ from symserve.converter.precision.int8 import Int8
 from symserve.converter.samples import Feed, read_samples, split
 from symserve.converter.writer import fits_one_file
 from symserve.errors import ConversionError
+from symserve.features import is_enabled
 
 #: The search for sensitive layers takes them in at most this many groups, on this many samples.
 _MAX_GROUPS, _RANKING_SAMPLES = 32, 16
@@ -88,6 +89,8 @@ def lower_precision(
         f"{options.precision} against float32, on {len(held_out)} {origin}{seen}: {agreement}",
         f"{speed_up(runner, reference, held_out[0]):.2f}x the speed of float32, on one CPU thread",
     ]
+    if options.precision == "int8" and is_enabled("CPU_AVX2") and not is_enabled("CPU_VNNI"):
+        report.append("this processor lacks VNNI; the file will gain more on one that has it")
     if floats := [group[0] for group in groups if group not in chosen]:
         report.append(f"kept in float32, from: {', '.join(floats)}")
     return ir.from_proto(result), report

@@ -11,8 +11,9 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QDQQuantizer, QuantType
 
 from symserve.converter.samples import Feed
+from symserve.device import Device
 from symserve.metadata import KEY, Metadata, Place
-from symserve.ops.providers import CPU
+from symserve.ops.providers import open_session
 from symserve.ops.standard import names
 
 _DENSE = names("Gemm MatMul")
@@ -36,7 +37,11 @@ class Int8:
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, file := Path(folder, "model.onnx"))
             tapped = str(Path(folder, "tapped.onnx"))
-            calibrator = quantization.create_calibrator(file, _QUANTIZED, tapped, providers=[CPU])
+            calibrator = quantization.MinMaxCalibrater(file, _QUANTIZED, tapped)
+            calibrator.augment_graph()
+            calibrator.infer_session, _ = open_session(  # its own would lack custom operators
+                tapped, Device("cpu"), threads=0, optimize=False, selectors=False
+            )
             calibrator.collect_data(_Reader(samples))
             self._ranges = calibrator.compute_data()
         # A mask holds infinities, or numbers so far apart that no scale spans them.

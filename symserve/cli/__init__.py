@@ -10,6 +10,7 @@ import click
 import symserve
 from symserve.cli.baseline import baseline
 from symserve.cli.convert import convert
+from symserve.cli.features import features
 from symserve.cli.inspect import inspect
 from symserve.cli.run import run
 from symserve.cli.serve import serve
@@ -25,7 +26,7 @@ def recorder() -> None:
 
 
 @click.group(
-    commands=[baseline, convert, inspect, recorder, run, serve, verify],
+    commands=[baseline, convert, features, inspect, recorder, run, serve, verify],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(symserve.__version__, prog_name="symserve")

@@ -32,7 +32,7 @@ class Announcer:
 
     def added(self, model: Model) -> None:
         session, obstacle = model.session, model.batcher.behaviour.batching_obstacle
-        chosen = " (chosen by auto)" if model.settings.device.strip().lower() == "auto" else ""
+        chosen = f" (chosen by auto, as {session.device_choice})" if session.device_choice else ""
         batching = f"one request a run, as {obstacle}" if obstacle else "batched"
         facts = f"version {model.version}, {session.device}{chosen}, threads {session.threads}"
         if self._plain and not self._repository.started.is_set():

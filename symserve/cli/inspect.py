@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from symserve.cli.source import PATH, Recipe, conversion_options, onnx_file
+from symserve.cli.source import PATH, Recipe, conversion_options, converted, onnx_file
 from symserve.cli.terminal import table
+from symserve.device import Device
+from symserve.errors import ConversionError, ModelError
 
 if TYPE_CHECKING:
     from symserve.converter.inspection import Tensor
+    from symserve.converter.placement import Placement
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+@click.option(
+    "--device", default="cpu", help="On which to show the providers: cpu, cuda:N or auto."
+)
+@click.option("--accelerate/--no-accelerate", default=True, help="As for `serve`.")
 @conversion_options
-def inspect(model: Path, as_json: bool, recipe: Recipe) -> None:
-    """Show a model's inputs, outputs and layers, and what stands in the way of converting it."""
+def inspect(model: Path, as_json: bool, device: str, accelerate: bool, recipe: Recipe) -> None:
+    """Show a model's layers, which provider runs them, and what is in the way of converting it."""
     import orjson
 
     from symserve.converter.inspection import inspect_checkpoint, inspect_onnx
+    from symserve.converter.placement import placements
 
+    where = Device.parse(device)
     file = onnx_file(model, recipe)
     report = inspect_onnx(file) if file else inspect_checkpoint(model, recipe.options())
+    if not report.obstacles:
+        try:
+            report.providers = placements(file or converted(model, recipe), where, accelerate)
+        except ModelError as error:
+            report.notes.append(f"it does not load here: {error}")
+        except ConversionError as error:
+            report.obstacles.append(str(error))
     if as_json:
         click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
         return
@@ -44,6 +61,9 @@ def inspect(model: Path, as_json: bool, recipe: Recipe) -> None:
     for title, tensors in (("Inputs", report.inputs), ("Outputs", report.outputs)):
         click.echo(title)
         table([(tensor.name, _kind(tensor)) for tensor in tensors])
+    if report.providers:
+        click.echo("Providers")
+        table(list(map(_share, report.providers)))
     click.echo(f"{len(report.layers):,} layers, {report.parameters:,} parameters")
     table([[note] for note in report.notes])
     if not file:
@@ -53,6 +73,14 @@ def inspect(model: Path, as_json: bool, recipe: Recipe) -> None:
             else "Nothing is in the way of conversion"
         )
         table([[obstacle] for obstacle in report.obstacles])
+
+
+def _share(placement: Placement) -> tuple[str, ...]:
+    nodes = placement.nodes
+    ends = " to ".join(dict.fromkeys([nodes[0].name, nodes[-1].name]))
+    counts = Counter(node.op for node in nodes).most_common()
+    summary = ", ".join(f"{count:,} {op}" for op, count in counts)
+    return placement.provider, placement.selector or "", ends if placement.selector else "", summary
 
 
 def _kind(tensor: Tensor) -> str:

@@ -46,6 +46,24 @@ class Recipe:
         return replace(self, shapes={**shapes, **self.shapes}, dtypes={**dtypes, **self.dtypes})
 
 
+def _load_plugins(_context: click.Context, _option: click.Parameter, files: list[Path]) -> None:
+    if files:
+        from symserve.ops.plugins import load_plugins
+
+        load_plugins(files)
+
+
+plugin_option = click.option(
+    "--plugin",
+    type=PATH,
+    multiple=True,
+    envvar="SYMSERVE_PLUGINS",
+    expose_value=False,
+    callback=_load_plugins,
+    help="A .py file of operators, lowerings or selectors, or a native library of operators.",
+)
+
+
 def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options, and pass them to the command as one `recipe`."""
 
@@ -76,6 +94,7 @@ def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--static", is_flag=True, help="Keep a leading 1, and do not make it a batch axis."
     )
+    @plugin_option
     @functools.wraps(command)
     def gathered(**arguments: Any) -> None:
         recipe = Recipe(*map(arguments.pop, ("params", "shapes", "dtypes", "outputs", "static")))

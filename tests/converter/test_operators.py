@@ -16,13 +16,14 @@ import onnxruntime
 import pytest
 
 import symserve
+from symserve.ops.providers import open_session
 from tests.support import count
 
 RECORDED = Path(os.environ.get("SYMSERVE_RECORDED", Path(__file__).parents[1] / "recorded"))
-#: Operators that ONNX cannot express. They must be refused by name.
+#: ONNX cannot express these, or some of their settings. All others need only plain onnxruntime.
 INEXPRESSIBLE = {
     *("_linalg_syevd", "_npi_eig", "_npi_eigh", "_npi_eigvals", "_npi_eigvalsh", "_npi_svd"),
-    *("_npi_pinv", "_npi_pinv_scalar_rcond"),
+    *("_npi_pinv", "_npi_pinv_scalar_rcond", "_npi_norm"),
 }
 UNRELIABLE = "MXNet's own result is unreliable"
 
@@ -61,11 +62,14 @@ class Case:
 
     def assert_matches(self, model):
         onnx.checker.check_model(model, full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        if self.facts["op"] in INEXPRESSIBLE and len(model.opset_import) > 1:
+            session, _ = open_session(model.SerializeToString(), symserve.Device("cpu"), 1)
+        else:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
         results = session.run(None, {i.name: self.inputs[i.name] for i in model.graph.input})
         for got, expected, declared in zip(results, self.outputs, model.graph.output, strict=True):
             assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
@@ -82,12 +86,6 @@ def case(request, tmp_path):
 
 
 def test_matches_mxnet(case):
-    if case.facts["op"] in INEXPRESSIBLE:
-        with pytest.raises(
-            symserve.ConversionError, match=f"unsupported operator {case.facts['op']}"
-        ):
-            case.convert(np.shape)
-        return
     try:
         model = case.convert(np.shape)
     except symserve.ConversionError as error:
@@ -105,9 +103,7 @@ def test_matches_mxnet_with_every_axis_free(case):
     try:
         model = case.convert(lambda array: [None] * array.ndim)
     except symserve.ConversionError as error:
-        if case.facts["op"] in INEXPRESSIBLE or re.search(
-            f"needs a fixed size|{UNRELIABLE}", str(error)
-        ):
+        if re.search(f"needs a fixed size|{UNRELIABLE}", str(error)):
             pytest.skip("needs fixed sizes")
         raise
     declared = {i.name: i.type.tensor_type.shape.dim for i in model.graph.input}

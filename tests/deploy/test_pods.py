@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
-from symserve.ops.providers import has_cuda_driver
+from symserve.ops.driver import gpu_obstacle
 from tests.deploy.chart import CHART, helm, profile, render
 from tests.deploy.pods import started
 from tests.deploy.programs import free_port, listens, program, run, running, wait_for
@@ -86,7 +86,7 @@ def test_a_pod_can_write_to_its_volumes_alone_and_run_nothing_from_them(pod):
     assert writes == ["wrote /tmp", "wrote /var/cache/symserve"]
 
 
-@pytest.mark.skipif(has_cuda_driver(), reason="needs a machine without a GPU")
+@pytest.mark.skipif(not gpu_obstacle(), reason="needs a machine without a GPU")
 def test_a_pod_without_its_gpu_exits_and_says_why(pod):
     replica = pod(render({}, profile("gpu")))
     with replica.started() as server:

@@ -1,10 +1,8 @@
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from symserve import Device, InputError, ModelError, Session
-from symserve.ops import providers
 from symserve.runtime import session as session_module
 from tests.support import DIGITS, model
 
@@ -96,23 +94,3 @@ def test_devices_are_spelled_as_in_mxnet():
     assert Device.parse("GPU:1") == Device.parse("cuda:1") == Device("cuda", 1)
     with pytest.raises(ModelError, match="unknown device"):
         Device.parse("tpu")
-
-
-def test_a_missing_gpu_is_an_error_unless_auto(monkeypatch):
-    monkeypatch.setattr(providers, "has_cuda_driver", lambda: False)
-    assert Session(model(PAIR), device="auto").device == Device("cpu")
-    with pytest.raises(ModelError, match="cannot use cuda:0"):
-        Session(model(PAIR), device="cuda")
-
-
-def test_onnxruntime_falling_back_to_the_cpu_is_an_error(monkeypatch):
-    real = providers._open
-    monkeypatch.setattr(providers, "has_cuda_driver", lambda: True)
-    monkeypatch.setattr(
-        onnxruntime, "get_available_providers", lambda: [providers.CUDA, providers.CPU]
-    )
-    monkeypatch.setattr(
-        providers, "_open", lambda source, options, _: real(source, options, [providers.CPU])
-    )
-    with pytest.raises(ModelError, match="libraries did not load"):
-        Session(model(PAIR), device="cuda")

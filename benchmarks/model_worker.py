@@ -29,6 +29,8 @@ def export(symbol, values, path):
     for node in graph["nodes"]:
         if node["op"] == "FullyConnected":
             node["attrs"].setdefault("flatten", "True")
+        elif node["op"] == "SoftmaxOutput":
+            node.update(op="softmax", attrs={"axis": "1"}, inputs=node["inputs"][:1])
     mx.onnx.export_model(mx.sym.load_json(json.dumps(graph)), values, shapes, types, str(path))
     model = onnx.load(str(path))
     slopes = {node.input[1] for node in model.graph.node if node.op_type == "PRelu"}

@@ -1,4 +1,4 @@
-"""Every conformance model with the CPU provider's kernels and without: one core, and a warm start."""
+"""Every conformance model with the CPU provider's kernels and without, on one core."""
 
 import json
 import os

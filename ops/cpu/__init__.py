@@ -1,21 +1,32 @@
-"""What the CPU provider speeds up by itself: regions of convolutions, and elementwise chains."""
+"""The standard operators that the CPU provider runs faster than onnxruntime does.
+
+`selectors.py` chooses them. The rest loads LLVM, and is imported once there is a group to compile.
+"""
 
 from functools import partial
 
-from symserve.ops.cpu.selectors import Chains, Convolutions
+from symserve.ops.cpu.selectors import Chains, Convolutions, Detection
 from symserve.ops.graph import Group
 from symserve.ops.program import Planner
 from symserve.ops.selector import Claimant
 
 
-def _compile(group: Group, *, channels_last: bool) -> Planner:
-    from symserve.ops.cpu.network import Network  # these load LLVM
+def _network(group: Group, *, channels_last: bool) -> Planner:
+    from symserve.ops.cpu.network import Network
     from symserve.ops.cpu.schedule import NetworkPlanner
 
     return NetworkPlanner(Network(group, channels_last=channels_last))
 
 
+def _detection(group: Group) -> Planner:
+    from symserve.ops.cpu.roi_align import RoiAlign
+    from symserve.ops.cpu.suppression import Suppression
+
+    return RoiAlign(group) if group.nodes[0].op_type == "RoiAlign" else Suppression(group)
+
+
 ACCELERATORS = [
-    Claimant("convolutions", Convolutions, partial(_compile, channels_last=True)),
-    Claimant("elementwise", Chains, partial(_compile, channels_last=False)),
+    Claimant("convolutions", Convolutions, partial(_network, channels_last=True)),
+    Claimant("elementwise", Chains, partial(_network, channels_last=False)),
+    Claimant("detection", Detection, _detection),
 ]

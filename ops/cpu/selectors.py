@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from symserve import features
 from symserve.ops.cpu.costs import REORDERING, winograd_saving
-from symserve.ops.cpu.layers import as_elementwise, fits_a_region
+from symserve.ops.cpu.layers import as_elementwise, channels_of, fits_a_region, result_of
 from symserve.ops.graph import Node, Value, boundary
 from symserve.ops.selector import Selector
 from symserve.ops.standard import SPATIAL, names
@@ -37,8 +37,7 @@ class _Growing(Selector):
     select_output = select_input  # type: ignore[assignment]
 
     def filter(self, candidates: list[Node]) -> Iterable[Node]:
-        # Last, because asking loads LLVM.
-        if self.pays(candidates) and all(map(features.is_enabled, ("CPU_AVX2", "CPU_FMA"))):
+        if self.pays(candidates) and _has_vectors():
             return candidates
         for node in candidates:  # or each of them would grow the same group again
             node.notes[type(self)] = False
@@ -68,6 +67,29 @@ class Chains(_Growing):
     def pays(self, nodes: list[Node]) -> bool:
         near = (other for node in nodes for other in (node, *node.producers, *node.consumers))
         return len(nodes) >= _SHORTEST_CHAIN and all(n.op_type not in _LEFT_ALONE for n in near)
+
+
+class Detection(Selector):
+    """Single operators, for which onnxruntime's kernels use no vectors."""
+
+    def select(self, node: Node) -> bool:
+        if node.op_type == "RoiAlign" and result_of(node):
+            channels = channels_of(node.inputs[0]) or 0
+            return node.attributes["mode"] == "avg" and channels >= 8 and _has_vectors()
+        if (
+            node.op_type != "NonMaxSuppression"
+            or node.domain
+            or len([*filter(None, node.inputs)]) < 5
+        ):
+            return False
+        limit = node.inputs[3]
+        is_valid = limit and limit.is_constant and all(0 <= n <= 1 for n in limit.peek().flat)
+        return bool(is_valid) and not node.attributes["center_point_box"] and _has_vectors()
+
+
+def _has_vectors() -> bool:
+    """Asking loads LLVM, so it comes last."""
+    return features.is_enabled("CPU_AVX2") and features.is_enabled("CPU_FMA")
 
 
 def _sizes(image: Value | None) -> list[int]:

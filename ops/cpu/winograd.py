@@ -146,7 +146,7 @@ def _winograd(
             check = _interpolate_tile(
                 job, epilogue, first + row, panel * width, width, tile, sum_plane
             )
-            with when(check.has_nan()):
+            with when(check.is_nan().anywhere()):
                 worker.report_trouble()
 
 

@@ -42,6 +42,11 @@ class Truth(Term):
     def __invert__(self) -> "Truth":
         return Truth(builder().not_(self.value))
 
+    def anywhere(self) -> "Truth":
+        """Whether it holds in any lane."""
+        bits = builder().bitcast(self.value, ir.IntType(self.value.type.count))
+        return Truth(builder().icmp_unsigned("!=", bits, bits.type(0)))
+
     def choose(self, yes: T, no: T) -> T:
         return type(yes)(builder().select(self.value, yes.value, no.value))
 
@@ -152,19 +157,24 @@ class Variable(Generic[T]):
         builder().store(term.value, self._slot)
 
 
-def loop(start: Int | int, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
-    """`for i in loop(...)` is `range` in the compiled code. The step is positive."""
-    counter, code = Variable(Int.of(start)), builder()
+def loop_while(condition: Callable[[], Truth]) -> Iterator[None]:
+    code = builder()
     test, body, after = (code.append_basic_block() for _ in range(3))
     code.branch(test)
     code.position_at_end(test)
-    index = counter.get()
-    code.cbranch((index < stop).value, body, after)
+    code.cbranch(condition().value, body, after)
     code.position_at_end(body)
-    yield index
-    counter.set(index + step)
+    yield
     code.branch(test)
     code.position_at_end(after)
+
+
+def loop(start: Int | int, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
+    """`for i in loop(...)` is `range` in the compiled code. The step is positive."""
+    counter = Variable(Int.of(start))
+    for _ in loop_while(lambda: counter.get() < stop):
+        yield counter.get()
+        counter.set(counter.get() + step)
 
 
 def when(condition: Truth) -> AbstractContextManager[None]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
-from symserve.ops.jit.code import Int, Record, Words, write_function
+from symserve.ops.jit.code import Int, Record, Words, finish, when, write_function
 from symserve.ops.jit.compiler import native
 from symserve.ops.jit.vectors import Floats, lanes
 from symserve.ops.program import SLOT_SHIFT, Address, Call, Step
@@ -23,6 +23,17 @@ class Worker:
 
     def report_trouble(self) -> None:
         self._call.trouble = 1
+
+    @property
+    def context(self) -> Int:
+        """onnxruntime's OrtKernelContext."""
+        return self._call.context  # type: ignore[no-any-return]
+
+    def check(self, status: Int) -> None:
+        """Fail the run if onnxruntime returned an error."""
+        with when(status.differs(0)):
+            self._call.status = status
+            finish()
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., Step]:

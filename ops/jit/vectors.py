@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from symserve import features
-from symserve.ops.jit.code import FLOAT, INT32, Int, Pointer, Term, Truth, builder, intrinsic
+from symserve.ops.jit.code import FLOAT, INT32, WORD, Int, Pointer, Term, Truth, builder, intrinsic
 
 
 def lanes() -> int:
@@ -68,9 +68,10 @@ class Vector(Term):
     def is_nan(self) -> Truth:
         return Truth(builder().fcmp_unordered("uno", self.value, self.value))
 
-    def has_nan(self) -> Truth:
-        bits = builder().bitcast(self.is_nan().value, ir.IntType(lanes()))
-        return Truth(builder().icmp_unsigned("!=", bits, bits.type(0)))
+    def whole(self) -> Int:
+        """The first lane, cut towards 0 and to the range of an integer. A NaN is 0."""
+        first = builder().extract_element(self.value, INT32(0))
+        return Int(intrinsic("llvm.fptosi.sat.i64.f32", WORD, [first]))
 
     def power_of_two(self) -> "Vector":
         """For whole numbers from -126 to 127."""

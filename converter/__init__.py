@@ -24,6 +24,7 @@ from symserve.converter.onnx_source import (
     stated_shapes_set_aside,
     work_out_shapes,
 )
+from symserve.converter.operands import operands_of
 from symserve.converter.options import Options, Precision
 from symserve.converter.passes import Layout
 from symserve.converter.plan import Plan
@@ -130,6 +131,7 @@ def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
         example_shapes=lowered.example_shapes,
         labels=checkpoint.labels,
         layers=lowered.places,
+        operands=operands_of(plan.nodes),
         preprocessing=checkpoint.preprocessing,
         detector=detector_of(plan.heads, lowered.graph),
     )

@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from symserve.arrays import UNNAMED, Array, read_arrays
 from symserve.converter.description import inputs_of
-from symserve.converter.options import Options
 from symserve.converter.passes.editor import Dims, dims
 from symserve.errors import ConversionError, SymserveError
 from symserve.images import ImageInput, image_axes
@@ -28,9 +27,9 @@ _MADE_UP_SAMPLES = 8
 _IMAGE_SIZE, _OTHER_SIZE = 224, 32
 
 
-def read_samples(model: ir.Model, options: Options) -> tuple[list[Feed], str]:
+def read_samples(model: ir.Model, path: Path | None) -> tuple[list[Feed], str]:
     """One feed for each run, and what to call them."""
-    inputs, path = {value.name or "": value for value in model.graph.inputs}, options.calibration
+    inputs = {value.name or "": value for value in model.graph.inputs}
     if path is None:
         return made_up_samples(model, _MADE_UP_SAMPLES), "random inputs"
     if path.is_dir():

@@ -42,12 +42,12 @@ def routes(models: Models) -> list[Route]:
 
     async def predict(request: Request) -> Response:
         endpoint = models.find(request.path_params["name"])
-        return infer(request, endpoint, endpoint.codec(Predictions))
+        return infer(request, endpoint, endpoint.codec(Predictions), shortcut=models)
 
     async def invoke(request: Request) -> Response:
         name = request.path_params.get("name") or request.query_params.get("model_name")
-        endpoint = models.find(name or _only_model(models.names))
-        return infer(request, endpoint, endpoint.codec(Invocations))
+        endpoint = models.find(name or _only_model(models))
+        return infer(request, endpoint, endpoint.codec(Invocations), shortcut=models)
 
     sending = ["POST", "PUT"]  # `curl -T` puts
     return [
@@ -175,12 +175,14 @@ class Invocations(Predictions):
         }
 
 
-def _only_model(names: Sequence[str]) -> str:
+def _only_model(models: Models) -> str:
+    # Loaded or not: while one of two is loading, the other must not answer in its place.
+    names = {status.name for status in models.repository.index()}
     if not names:
         raise UnavailableError("no model is loaded")
     if len(names) > 1:
-        raise InputError("several models are served; name one, as in /invocations?model_name=NAME")
-    return names[0]
+        raise InputError("there are several models; name one, as in /invocations?model_name=NAME")
+    return names.pop()
 
 
 def _nested(results: Mapping[str, Array]) -> object:

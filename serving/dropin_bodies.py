@@ -5,10 +5,11 @@ import io
 import math
 import tokenize
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
-import simdjson
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
 from symserve.arrays import Array
@@ -16,7 +17,7 @@ from symserve.errors import InputError, MediaTypeError, TooLargeError
 from symserve.pixels import is_image
 from symserve.runtime.tensors import TensorSpec
 from symserve.serving.datatypes import from_json
-from symserve.serving.json_limits import check_depth
+from symserve.serving.json_limits import check_depth, structure
 
 #: Parsing takes up to 20 times this in memory. SageMaker itself allows 6 MB.
 MAX_CSV_BYTES = 16 << 20
@@ -80,7 +81,7 @@ def read_tensors(part: Part, specs: Mapping[str, TensorSpec], depth: int) -> dic
     if part.media_type != "application/json" and data.lstrip()[:1] not in b"[{":
         raise MediaTypeError("send an image, or application/json, application/x-npy or text/csv")
     check_depth(data, depth)
-    return _from_json(data, specs)
+    return _from_json(data.strip(), specs)
 
 
 def _only(specs: Mapping[str, TensorSpec]) -> TensorSpec:
@@ -90,31 +91,40 @@ def _only(specs: Mapping[str, TensorSpec]) -> TensorSpec:
 
 
 def _from_json(text: bytes, specs: Mapping[str, TensorSpec]) -> dict[str, Array]:
+    if not text.startswith(b"{"):
+        spec = _only(specs)
+        return {spec.name: _from_lists(text, spec)}
     try:
-        document = simdjson.Parser().parse(text)
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"the data is not JSON: {error}") from None
-    if not isinstance(document, simdjson.Object):
-        spec, shape = _only(specs), _nesting(document)
-        del document  # and the parser's memory with it
-        return {spec.name: from_json(text.strip(), spec, shape)}
-    if len(document) != len(specs) or set(document.keys()) != specs.keys():
-        raise InputError(f"send a nested list, or an object with one for each of {list(specs)}")
-    shapes = {name: _nesting(document[name]) for name in specs}
+        lists = msgspec.structs.astuple(msgspec.json.decode(text, type=_object_of(*specs)))
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        expected = f"a nested list, or an object with one for each of {list(specs)}"
+        raise InputError(f"send {expected}: {error!s:.200}") from None
     return {
-        name: from_json(document[name].mini, spec, shapes[name])  # type: ignore[union-attr,arg-type]
-        for name, spec in specs.items()
+        name: _from_lists(bytes(raw), spec)
+        for (name, spec), raw in zip(specs.items(), lists, strict=True)
     }
 
 
-def _nesting(value: object) -> list[int]:
-    shape: list[int] = []
-    while isinstance(value, simdjson.Array) and len(shape) < _MOST_AXES:
-        shape.append(len(value))
-        value = value[0] if shape[-1] else None
-    if not shape or not shape[-1]:
-        raise InputError("a tensor is a nested list that holds at least one value")
-    return shape
+@lru_cache(256)
+def _object_of(*names: str) -> type[msgspec.Struct]:
+    """Unlike a dict, it stops at the first unknown key, of which there may be millions."""
+    keys = {f"input{index}": name for index, name in enumerate(names)}
+    fields = [(field, msgspec.Raw) for field in keys]
+    return msgspec.defstruct("Inputs", fields, rename=keys, forbid_unknown_fields=True)
+
+
+def _from_lists(text: bytes, spec: TensorSpec) -> Array:
+    """The shape is that of the first list at each depth. `from_json` holds the others to it."""
+    marks = structure(text)
+    rank = len(marks) - len(marks.lstrip(b"["))
+    if not 0 < rank <= _MOST_AXES or b"]" * rank not in marks:
+        raise InputError(f"input {spec.name!r} must be evenly nested lists that make {spec}")
+    shape = [marks.index(b"]") - rank + 1]
+    for inner in range(1, rank):
+        end = marks.index(b"]" * (inner + 1))
+        shape.insert(0, marks.count(b"[" * inner, rank - inner, end))
+    spec.check_shape(shape)
+    return from_json(text, spec, shape)
 
 
 def _from_npy(data: bytes) -> Array:

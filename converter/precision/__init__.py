@@ -40,7 +40,7 @@ def lower_precision(
     if not fits_one_file(model):
         raise ConversionError("a model over 2 GB cannot be given a lower precision")
     groups = _groups(model.graph)
-    samples, origin = read_samples(model, options)
+    samples, origin = read_samples(model, options.calibration)
     calibration, held_out = split(samples) if options.precision == "int8" else (samples, samples)
     limit = LIMITS[options.precision]
     if options.max_error is not None:

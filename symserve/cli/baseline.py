@@ -25,7 +25,6 @@ def baseline(model: Path, inputs: Path) -> None:
     import numpy as np
     import onnx_ir as ir
 
-    from symserve.converter.options import Options
     from symserve.converter.samples import read_samples
     from symserve.runtime.monitoring.drift import baseline_of
     from symserve.runtime.monitoring.probe import Probe
@@ -36,8 +35,7 @@ def baseline(model: Path, inputs: Path) -> None:
         raise ModelError(f"{model}: a baseline is kept in an .onnx file; run `symserve convert`")
     session = Session(model)
     twin = Twin(session)
-    as_for_calibration = Options(precision="int8", calibration=inputs)
-    samples, _ = read_samples(ir.from_proto(session.graph()), as_for_calibration)
+    samples, _ = read_samples(ir.from_proto(session.graph()), inputs)
     if len(samples) < MIN_SAMPLES:
         raise InputError(f"{inputs} holds {len(samples)} samples; a baseline needs {MIN_SAMPLES}")
     chosen = np.random.default_rng(0).permutation(len(samples))[:MAX_SAMPLES]

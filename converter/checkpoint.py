@@ -44,7 +44,7 @@ def read_checkpoint(path: Path, params: Path | None = None) -> Checkpoint:
     """Read a symbol file, a params file, a checkpoint prefix, a folder or an archive."""
     weights = None if params is None else File.on_disk(params)
     if path.is_dir():
-        files = archives.folder_files(path, "MAR-INF", "mxnet_utils")  # of an unpacked .mar
+        files = archives.folder_files(path, "MAR-INF", "mxnet_utils", "code")  # as unpacked
         return _read(files, _only_symbol(files), weights)
     if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
         with archives.archive_files(path) as files:

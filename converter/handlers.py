@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from symserve.converter.archives import File, Files
 
 _MAX_SOURCE_BYTES = 32 << 10
+_INSTALLED_HANDLER = "mms.model_service.mxnet_vision_service"
 
 #: The files that examples/model_service_template/mxnet_vision_service.py imports.
 _TEMPLATE_IMPORTS = {
@@ -41,12 +42,12 @@ def is_stock_vision_handler(files: Files, root: PurePosixPath, handler: str) -> 
     """`handler` is as a manifest gives it: a module or its file, and perhaps `:function`."""
     module, _, function = handler.partition(":")
     name = PurePosixPath(module).name.removesuffix(".py")
+    if function not in ("", "handle"):
+        return False
     imports = STOCK_HANDLERS.get(fingerprint(files.get(root / f"{name}.py")))
-    return (
-        function in ("", "handle")
-        and imports is not None
-        and all(fingerprint(files.get(root / path)) in known for path, known in imports.items())
-    )
+    if imports is None:
+        return name == _INSTALLED_HANDLER
+    return all(fingerprint(files.get(root / path)) in known for path, known in imports.items())
 
 
 def fingerprint(file: File | None) -> str:

@@ -1,4 +1,4 @@
-"""Made-up images."""
+"""Made-up images, and the files that hold them."""
 
 import io
 
@@ -21,4 +21,9 @@ def saved(image, kind="PNG", orientation=None, **options):
     (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
         stream := io.BytesIO(), kind, **options
     )
+    return stream.getvalue()
+
+
+def npy(array):
+    np.save(stream := io.BytesIO(), array)
     return stream.getvalue()

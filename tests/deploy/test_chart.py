@@ -1,6 +1,7 @@
 """What the chart renders, and what it refuses."""
 
 import json
+import re
 
 import pytest
 from ruamel.yaml import YAML
@@ -56,6 +57,11 @@ def test_refusals(values, cause):
     result = template(values, check=False)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+def test_the_manuals_values_are_accepted():
+    (values,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    assert len(pod_spec(render(values))["initContainers"]) == 2
 
 
 def test_gpu_values_ask_for_a_gpu():

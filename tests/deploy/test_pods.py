@@ -6,6 +6,7 @@ import shlex
 import shutil
 import tarfile
 import threading
+import tomllib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,7 +14,6 @@ import numpy as np
 import onnx
 import pytest
 
-from symserve.ops.driver import gpu_obstacle
 from tests.deploy.chart import CHART, helm, profile, render
 from tests.deploy.pods import started
 from tests.deploy.programs import free_port, listens, program, run, running, wait_for
@@ -63,6 +63,13 @@ def test_the_image_meets_sagemakers_contract(images, tmp_path):
         server.stop(30)
 
 
+def test_the_cuda_target_names_an_extra_that_exists():
+    """Of any other, pip only warns."""
+    (extra,) = re.findall(r"/src\[(\w+)\]", (ROOT / "Dockerfile").read_text())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert extra in project["optional-dependencies"]
+
+
 def test_the_default_values_serve_the_example(pod):
     objects = render()
     replica = pod(objects)
@@ -86,8 +93,30 @@ def test_a_pod_can_write_to_its_volumes_alone_and_run_nothing_from_them(pod):
     assert writes == ["wrote /tmp", "wrote /var/cache/symserve"]
 
 
-@pytest.mark.skipif(not gpu_obstacle(), reason="needs a machine without a GPU")
+def test_our_provider_works_and_a_restarted_container_finds_its_caches(pod, tmp_path):
+    claim = tmp_path / "claim"
+    shutil.copytree(ROOT / "examples/kernel", claim / "custom")
+    chain = "(float[N,2] x) => (float[N,2] y) { a = Neg(x) b = Mul(a, x) y = Add(b, x) }"
+    onnx.save(model(chain), claim / "chain.onnx")
+    plugins = ["/models/claim/models/custom/plugin.py"]
+    objects = render({"models": {"claim": {"name": "models"}}, "config": {"plugins": plugins}})
+    replica, caches = pod(objects, claims={"models": claim}), []
+    for _ in range(2):
+        with replica.ready() as server:
+            _, reply = server.infer("custom", {"inputs": [tensor("data", "FP32", [1, 2], [3, 4])]})
+            assert reply["outputs"][0]["data"] == pytest.approx([0.6, 0.8])
+            assert server.infer("chain", PAIR)[1]["outputs"][0]["data"] == [0, -2]
+            server.stop(30)
+        kernels = (replica.volumes["cache"] / "kernels").iterdir()
+        caches.append(({file: file.stat().st_ino for file in kernels}, "converting" in server.log))
+    (first, converted), (second, converted_again) = caches
+    assert len(first) >= 3  # the provider's dispatch, the fused chain and the custom kernel
+    assert second == first
+    assert (converted, converted_again) == (True, False)
+
+
 def test_a_pod_without_its_gpu_exits_and_says_why(pod):
+    """The sandbox has no GPU, whatever this machine has."""
     replica = pod(render({}, profile("gpu")))
     with replica.started() as server:
         assert server.process.wait(120) == 1

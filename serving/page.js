@@ -1,7 +1,7 @@
 "use strict";
 // Names come from models' files, so they only ever become text nodes.
 
-const WINDOW_POLLS = 5, FAULT_SECONDS = 900, LONGEST_EXAMPLE = 1024, LONGEST_REPLY = 20000;
+const WINDOW_POLLS = 5, FAULT_SECONDS = 900, LONGEST_EXAMPLE = 4096, LONGEST_REPLY = 20000;
 const TITLES = {
   rms: "Root mean square", mean: "Mean", mean_abs: "Mean absolute value", min: "Minimum",
   max: "Maximum", zero_ratio: "Share of zeros", drift: "Drift",
@@ -165,7 +165,8 @@ function plot(columns, statistic, faulty) {
   const values = columns.map(column => column.statistics[statistic]);
   const [height, marks] = scale(values.filter(Number.isFinite));
   const y = value => floor - tall * height(value);
-  const label = name => name.length > 26 ? `…${name.slice(-25)}` : name;
+  const label = name => name.replace(/(?<=.)(_fwd)?_output$/, "").replace(/^.{2,}(.{19})$/s, "…$1");
+  const longest = Math.max(0, ...columns.map(column => label(column.name).length));
   const grid = marks.flatMap(mark => [
     element("svg:line", { x1: left, x2: width, y1: y(mark), y2: y(mark) }),
     element("svg:text", { x: left - 8, y: y(mark) }, short(mark)),
@@ -183,11 +184,15 @@ function plot(columns, statistic, faulty) {
       bar.append(element("svg:rect", { x: x - thick / 2, y: Math.min(y(value), y(0)), rx: 2,
         width: thick, height: Math.max(1, Math.abs(y(value) - y(0))) }));
     }
+    if (nonfinite && !Object.keys(statistics).length) {
+      bar.append(element("svg:rect", { class: "lost", x: x - thick / 2, y: top, rx: 2,
+        width: thick, height: tall }));
+    }
     if (name === faulty) bar.append(element("svg:line", { x1: x, x2: x, y1: top - 8, y2: floor }));
     return bar;
   });
   svg.setAttribute("width", width);
-  svg.setAttribute("height", floor + 20 + 5.5 * Math.max(0, ...columns.map(c => label(c.name).length)));
+  svg.setAttribute("height", floor + 20 + 5.5 * longest);
   svg.replaceChildren(...grid, ...bars);
 }
 

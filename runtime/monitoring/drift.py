@@ -17,8 +17,9 @@ WINDOW_SAMPLES = 64
 #: With this many rows, chance alone gives each measure a score of about 0.2.
 MIN_ROWS = 32
 MAX_SCORE = 1000.0
-#: A measure may be constant by design, as a softmax's mean is. Its rounding is not drift.
-_LEAST_SPREAD = 0.01
+#: A measure may hardly vary, as a softmax's mean does not. A move counts only if it also reaches
+#: this share of the spread among the tensor's own values.
+_LEAST_MOVE = 0.05
 _MEASURES = ("mean", "mean_abs", "mean_square", "zero_ratio")
 
 
@@ -72,11 +73,12 @@ class Drift:
 
 
 def _score(recent: Mapping[str, float], usual: Mapping[str, tuple[float, float]]) -> float:
-    size = usual.get("mean_abs", (0, 0))[0]
-    units = {"mean": size, "mean_abs": size, "mean_square": 2 * size * size, "zero_ratio": 1}
+    mean, square = (usual.get(name, (0, 0))[0] for name in ("mean", "mean_square"))
+    width = math.sqrt(max(square - mean * mean, square * 1e-6, 0))
+    widths = (width, width, 2 * width * math.sqrt(abs(square)), 0.5)
     moves = (
-        abs(recent[name] - mean) / max(spread, _LEAST_SPREAD * units[name], math.ulp(0))
-        for name, (mean, spread) in usual.items()
-        if name in units
+        abs(recent[name] - usual[name][0]) / max(usual[name][1], _LEAST_MOVE * each, math.ulp(0))
+        for name, each in zip(_MEASURES, widths, strict=True)
+        if name in usual
     )
     return min(max(moves, default=0), MAX_SCORE)

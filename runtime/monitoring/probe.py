@@ -44,8 +44,7 @@ class Probe:
         self._name, self._session, self._twin = name, session, twin
         self._functions = dict(REGISTERED)
         self._failed: set[str] = set()
-        layers = {name: place for name, place in twin.layers().items() if place} if twin else {}
-        self._layers = layers
+        self._layers = layers = {n: p for n, p in twin.layers().items() if p} if twin else {}
         inputs, outputs = (
             [name for name, spec in side.items() if spec.dtype != object]
             for side in (session.inputs, session.outputs)
@@ -118,9 +117,9 @@ class Probe:
         self._tap = twin.tap([*results, *whole] or list(self._session.outputs), additions)
         # Of several names for one value, the first is the layer that made it.
         self._named = {place.value: name for name, place in reversed(self._layers.items())}
-        for name in (*self._session.inputs, *self._session.outputs):
-            if name in self._session.inputs or name not in self._named:
-                self._named[name] = name
+        self._named |= {name: name for name in self._session.inputs}
+        for name in self._session.outputs:
+            self._named.setdefault(name, name)
 
     def _faulty(self, at_hand: Mapping[str, Array], fetched: Mapping[str, Array]) -> str | None:
         flaws = {

@@ -28,7 +28,7 @@ log = logging.getLogger("symserve")
 SAMPLE_BYTES = 1 << 20
 MAX_WAITING_SAMPLES, MAX_WAITING_BYTES = 256, 32 << 20
 #: Time that may be saved up for faults, so that a rare one is not missed.
-FAULT_RESERVE_SECONDS = 1.0
+FAULT_RESERVE_SECONDS = 0.25
 MAX_FAULTY_LAYERS = 8
 
 

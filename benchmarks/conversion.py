@@ -4,16 +4,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.tables import print_head, print_row
 from tests.checkpoints import Sketch
 
 ROUNDS = 3
 #: Measures from a small parent, because a child's peak memory starts at that of its parent.
-MEASURE = """import resource, subprocess, sys
+MEASURE = """import resource, subprocess, sys, time
+started = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def resnet50(s):
@@ -55,24 +56,24 @@ def unrolled(nodes):
     return draw
 
 
-def measure(symbol, shape):
-    command = [sys.executable, "-m", "symserve", "convert", symbol, "--shape", f"data={shape}"]
-    started = time.perf_counter()
-    kilobytes = subprocess.check_output(
-        [sys.executable, "-S", "-c", MEASURE, *command], cwd=symbol.parent
-    )
-    return time.perf_counter() - started, int(kilobytes) * 1024 / 1e6
+def seconds_and_megabytes(*arguments, cwd=None):
+    """Of Python, run with these arguments."""
+    command = [sys.executable, "-S", "-c", MEASURE, sys.executable, *arguments]
+    seconds, kilobytes = map(float, subprocess.check_output(command, cwd=cwd).split())
+    return seconds, kilobytes * 1024 / 1e6
 
 
-def main():
-    print("| Model | Weights, MB | Seconds | Peak memory, MB |\n| --- | --- | --- | --- |")
+def main(rounds=ROUNDS):
+    print_head("Model", "Weights, MB", "Seconds", "Peak memory, MB")
     chains = {f"{nodes:,} nodes": unrolled(nodes) for nodes in (5, 5_000, 15_000, 50_000)}
     for name, draw in {"ResNet-50": resnet50, **chains}.items():
         sketch = Sketch()
         shape = draw(sketch)
         with tempfile.TemporaryDirectory() as folder:
-            symbol = sketch.save(Path(folder))
-            runs = [measure(symbol, shape) for _ in range(ROUNDS)]
+            convert = "convert", sketch.save(Path(folder)), "--shape", f"data={shape}"
+            runs = [
+                seconds_and_megabytes("-m", "symserve", *convert, cwd=folder) for _ in range(rounds)
+            ]
         seconds, peak = map(statistics.median, zip(*runs, strict=True))
         weights = sum(array.nbytes for array in sketch.weights.values()) / 1e6
-        print(f"| {name} | {weights:.0f} | {seconds:.2f} | {peak:.0f} |", flush=True)
+        print_row(name, f"{weights:.0f}", f"{seconds:.2f}", f"{peak:.0f}")

@@ -2,13 +2,20 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
+#: Git ignores it.
+CACHE = Path(__file__).resolve().parent / ".peers"
 
+
+@cache
 def peer_python(name, *requirements, base=sys.executable):
-    folder = Path(__file__).parent / ".peers" / name
-    python = folder / "bin/python"
+    python = CACHE / name / "bin/python"
     if not python.exists():
-        subprocess.run([base, "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-qq", *requirements], check=True)
+        # The pip that comes with Python 3.11 cannot resolve MLServer.
+        subprocess.run(
+            [base, "-m", "venv", "--upgrade-deps", CACHE / name], stdout=sys.stderr, check=True
+        )
+    subprocess.run([python, "-I", "-m", "pip", "install", "-qq", *requirements], check=True)
     return python

@@ -1,170 +1,214 @@
-"""Requests a second beside mosec: servers on one core, wrk on another, answers checked first."""
+"""Requests a second and latency beside the peers: servers on one core, the load on another.
 
-import json
-import os
-import re
-import shutil
-import socket
+`python -m benchmarks.serving --peers mosec --rows json single` runs a part.
+"""
+
+import argparse
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx.reference import ReferenceEvaluator
 
-from benchmarks.peers import peer_python
+from benchmarks.arrivals import latencies
+from benchmarks.load import COUNTER, check, fetch, rate
+from benchmarks.load import started as started
+from benchmarks.networks import RANDOM, answer, cnn, mlp, request_for
+from benchmarks.networks import build as build
+from benchmarks.servers import MOSEC, PEERS, SYMSERVE, Server
+from benchmarks.tables import print_head, print_row
 
-SECONDS, ROUNDS = 3, 3
-SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
-RANDOM = np.random.default_rng(0)
-#: Model, binary or not, and connections.
-WORK = [
-    ("MLP", False, 32),
-    ("MLP", True, 32),
-    ("MLP", False, 1),
-    ("CNN", False, 32),
-    ("CNN", True, 32),
-]
-
-
-def build(text, **shapes):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> model {text}')
-    for name, shape in shapes.items():
-        weight = RANDOM.normal(0, 0.1, shape).astype(np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
-    return model
+SECONDS, ROUNDS = 2, 3
+#: Those of Python's `requests`, behind a proxy. One differs in every request.
+CLIENT_HEADERS = {
+    "User-Agent": "python-requests/2.32.3",
+    "Accept-Encoding": "gzip, deflate",
+    "Accept": "*/*",
+    "Connection": "keep-alive",
+    "X-Forwarded-For": "192.0.2.17",
+    "X-Forwarded-Proto": "https",
+    "X-Request-Id": f"5f0c2e9a-7b1d-4c63-9e48-a3d1b6f0{COUNTER}",
+    "traceparent": "00-8d3f1a6c92b74e05b1c7d94e2f6a0c38-6e2b9f4d1a7c3e50-01",
+}
 
 
-def mlp():
-    text = (
-        "(float[N, 64] x) => (float[N, 10] y) { a = Gemm(x, w, b) r = Relu(a) y = Gemm(r, v, c) }"
-    )
-    return build(text, w=(64, 128), b=128, v=(128, 10), c=10), (1, 64)
+class Row(NamedTuple):
+    title: str
+    network: object
+    binary: bool = False
+    connections: int = 32
+    headers: tuple = ()
+    #: Whether batching may help a peer.
+    batched: bool = False
+    #: Times the usual duration, for requests of which a second holds few.
+    length: int = 1
 
 
-def cnn():
-    conv = "Conv<strides = [2, 2], pads = [1, 1, 1, 1]>"
-    layers = " ".join(
-        f"c{i} = {conv}({x}, w{i}) r{i} = Relu(c{i})" for i, x in enumerate(["x", "r0", "r1"])
-    )
-    head = "p = GlobalAveragePool(r2) f = Flatten(p) y = MatMul(f, v)"
-    text = f"(float[N, 3, 224, 224] x) => (float[N, 10] y) {{ {layers} {head} }}"
-    weights = {"w0": (16, 3, 3, 3), "w1": (32, 16, 3, 3), "w2": (64, 32, 3, 3), "v": (64, 10)}
-    return build(text, **weights), (1, 3, 224, 224)
+ROWS = {
+    "json": Row("MLP, JSON", mlp, batched=True),
+    "binary": Row("MLP, binary", mlp, binary=True, batched=True),
+    "single": Row("MLP, JSON, one connection", mlp, connections=1),
+    "headers": Row(
+        "MLP, JSON, a real client's headers", mlp, headers=(*CLIENT_HEADERS.items(),), batched=True
+    ),
+    "image-json": Row("CNN, JSON", cnn, length=2),
+    "image-binary": Row("CNN, binary", cnn, binary=True),
+}
+#: It follows the first row, whose result sets its rate.
+LATENCY = "latency"
 
 
-def request_for(x, binary):
-    tensor = {"name": "x", "shape": x.shape, "datatype": "FP32"}
-    if not binary:
-        body = json.dumps({"inputs": [tensor | {"data": x.ravel().tolist()}]}).encode()
-        return body, {"Content-Type": "application/json"}
-    tensor["parameters"] = {"binary_data_size": x.nbytes}
-    head = json.dumps({"parameters": {"binary_data_output": True}, "inputs": [tensor]}).encode()
-    return head + x.tobytes(), {"Inference-Header-Content-Length": str(len(head))}
+@dataclass
+class Entry:
+    """One setting of one server, on one row."""
 
+    server: Server
+    batch: int
+    row: Row
+    figures: list = field(default_factory=list)
+    fault: str = ""
 
-def check(url, body, headers, expected):
-    """Waits for the server to start, too."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for attempts_left in reversed(range(100)):
-        try:
-            reply = opener.open(urllib.request.Request(url, body, headers), timeout=10).read()
-            break
-        except OSError:
-            if not attempts_left:
-                raise
-            time.sleep(0.2)
-    if b"binary_data_size" in reply:
-        values = np.frombuffer(reply[-expected.nbytes :], np.float32)
-    else:
-        values = json.loads(reply)["outputs"][0]["data"]
-    np.testing.assert_allclose(values, expected.ravel(), atol=1e-4)
+    @property
+    def median(self):
+        return 0 if self.fault else statistics.median(self.figures)
 
 
 @contextmanager
-def started(command, host_flag, path, **environment):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    pinned = ["taskset", "-c", SERVER_CORE, *command, host_flag, "127.0.0.1", "--port", port]
-    with subprocess.Popen(
-        list(map(str, pinned)), env=os.environ | environment, stdout=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield f"http://127.0.0.1:{port}{path}"
-        finally:
-            process.terminate()
+def excused(entries, fault):
+    """A peer's failure goes in the table. Ours ends the benchmark."""
+    try:
+        yield
+    except (AssertionError, OSError, subprocess.SubprocessError, SystemExit, ValueError) as error:
+        if (server := entries[0].server) is SYMSERVE:
+            raise
+        print(f"{server.name} {fault}: {error}", file=sys.stderr)
+        for entry in entries:
+            entry.fault = entry.fault or fault
 
 
-def rate(url, script, connections):
-    command = [
-        "taskset",
-        "-c",
-        CLIENT_CORE,
-        "wrk",
-        "-t1",
-        f"-c{connections}",
-        f"-d{SECONDS}s",
-        "--timeout",
-        "10s",
-        "-s",
-        script,
-        url,
-    ]
-    report = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=True
-    ).stdout
-    if "Non-2xx" in report or "Socket errors" in report:
-        raise SystemExit(f"some requests to {url} failed:\n{report}")
-    time.sleep(1)  # lets a server finish the requests that wrk abandoned
-    return float(re.search(r"Requests/sec:\s*([\d.]+)", report)[1])
-
-
-def compare(folder, mosec, name, binary, connections):
-    model, shape = {"MLP": mlp, "CNN": cnn}[name]()
-    onnx.save(model, file := folder / "model.onnx")
+def take_turns(entries, rounds, measure):
+    """Starts the servers of these entries, which share a network, and fills in their figures."""
+    model, shape = entries[0].row.network()
     x = RANDOM.normal(size=shape).astype(np.float32)
-    body, headers = request_for(x, binary)
-    (folder / "body").write_bytes(body)
-    lines = [f'wrk.headers["{key}"] = "{value}"' for key, value in headers.items()]
-    lines += ['wrk.method = "POST"', f'wrk.body = io.open([[{folder / "body"}]], "rb"):read("*a")']
-    (script := folder / "request.lua").write_text("\n".join(lines))
-
-    ours = [sys.executable, "-m", "symserve", "serve", file]
-    theirs = [mosec, Path(__file__).with_name("mosec_server.py"), "--log-level", "error"]
-    with ExitStack() as servers:
-        urls = [servers.enter_context(started(ours, "--host", "/v2/models/model/infer"))] + [
-            servers.enter_context(
-                started(theirs, "--address", "/inference", MODEL=str(file), BATCH=batch)
-            )
-            for batch in ("1", "16")
-        ]
-        (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
-        for url in urls:
-            check(url, body, headers, expected)
-        rounds = [[rate(url, script, connections) for url in urls] for _ in range(ROUNDS)]
-    symserve, *settings = map(statistics.median, zip(*rounds, strict=True))
-    return symserve, max(settings)
-
-
-def main():
-    if not shutil.which("wrk"):
-        raise SystemExit("the serving benchmark needs wrk (Debian: apt-get install wrk)")
-    mosec = peer_python(
-        "mosec", "mosec==0.9.8", f"onnxruntime=={onnxruntime.__version__}", "orjson"
-    )
-    print("| Work | Connections | Symserve | mosec | Ratio |\n| --- | --- | --- | --- | --- |")
-    for name, binary, connections in WORK:
-        with tempfile.TemporaryDirectory() as folder:
-            ours, theirs = compare(Path(folder), mosec, name, binary, connections)
-        work = f"{name}, {'binary' if binary else 'JSON'}"
-        print(
-            f"| {work} | {connections} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}x |",
-            flush=True,
+    expected, requests = answer(model, x), {}
+    for row in {entry.row for entry in entries}:
+        body, headers = request_for(x, row.binary)
+        requests[row] = body, headers | dict(row.headers)
+    with ExitStack() as stack:
+        onnx.save(
+            model, file := Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
         )
+        urls = {}
+        for (server, batch), (*group,) in groupby(entries, lambda each: (each.server, each.batch)):
+            python, request = None, requests[group[0].row]
+            with excused(group, "did not install"):
+                python = server.install()
+            if python:
+                with excused(group, "did not start"):
+                    url = urls[server, batch] = stack.enter_context(
+                        server.start(python, file, batch)
+                    )
+                    fetch(url, *request)
+                    rate(url, *request, group[0].row.connections, server.warm_up_seconds)
+        for entry in sorted(entries, key=lambda each: each.row.title) * rounds:
+            if not entry.fault:
+                url, request = urls[entry.server, entry.batch], requests[entry.row]
+                with excused([entry], "failed"):
+                    check(url, *request, expected)
+                    entry.figures.append(measure(url, request, entry.row))
+                    check(url, *request, expected)  # it also waits behind what the load left queued
+
+
+def throughput(peers, rows, seconds, rounds):
+    def measure(url, request, row):
+        return rate(url, *request, row.connections, seconds * row.length)
+
+    close = [SYMSERVE, *(peer for peer in peers if peer is MOSEC)]
+    heats = [(close, rounds), *(([peer], 1) for peer in peers if peer not in close)]
+    finished = []
+    for servers, turns in heats:
+        for network in dict.fromkeys(row.network for row in rows):
+            entries = [
+                Entry(server, batch, row)
+                for server in servers
+                for batch in server.batches
+                for row in rows
+                if row.network is network
+                and (batch == 1 or row.batched)
+                and (server.takes_binary or not row.binary)
+            ]
+            if entries:
+                take_turns(entries, turns, measure)
+            finished += entries
+    return finished
+
+
+def fastest(entries, row, servers):
+    rivals = [e for e in entries if e.row == row and e.server in servers and e.median]
+    return max(rivals, key=lambda entry: entry.median, default=None)
+
+
+def report_throughput(entries, peers, rows):
+    def cell(row, server):
+        best = fastest(entries, row, [server])
+        faults = {e.fault for e in entries if (e.row, e.server) == (row, server) and e.fault}
+        figure = [f"{best.median:,.0f}{'*' * (best.batch > 1)}"] if best else []
+        return "; ".join([*figure, *sorted(faults)]) or "not supported"
+
+    ratios, servers = {}, [SYMSERVE, *peers]
+    print_head("Requests a second", *(server.name for server in servers), "Over the best")
+    for row in rows:
+        ratio = ""
+        if best := fastest(entries, row, peers):
+            ratio = fastest(entries, row, [SYMSERVE]).median / best.median
+            ratios[f"{row.title} ({best.server.name})"] = ratio
+        print_row(row.title, *(cell(row, server) for server in servers), ratio and f"{ratio:.2f}x")
+    print("\n\\* With batching, which was the better setting.")
+    return ratios
+
+
+def report_latency(best, seconds, rounds):
+    per_second = best.median / 2
+    entries = [Entry(SYMSERVE, 1, best.row), replace(best, figures=[])]
+
+    def measure(url, request, _):
+        return 1000 * np.percentile(latencies(url, *request, per_second, seconds), [50, 99, 99.9])
+
+    take_turns(entries, rounds, measure)
+    print_head(f"{best.row.title}, {per_second:,.0f} a second", "Median, ms", "p99", "p99.9")
+    tails = []
+    for entry in entries:
+        if entry.fault:
+            print_row(entry.server.name, *[entry.fault] * 3)
+            return {}
+        figures = np.median(entry.figures, axis=0)
+        print_row(entry.server.name, *(f"{figure:.2f}" for figure in figures))
+        tails.append(figures[1])
+    return {f"{best.row.title}, p99 latency ({best.server.name})": tails[1] / tails[0]}
+
+
+def main(peers=tuple(PEERS), rows=(*ROWS, LATENCY), seconds=SECONDS, rounds=ROUNDS):
+    servers = [peer for name, peer in PEERS.items() if name in peers]
+    wanted = {*rows, "json"} if LATENCY in rows else rows
+    chosen = [row for name, row in ROWS.items() if name in wanted]
+    entries = throughput(servers, chosen, seconds, rounds)
+    ratios = report_throughput(entries, servers, chosen)
+    if LATENCY in rows and (best := fastest(entries, ROWS["json"], servers)):
+        ratios |= report_latency(best, seconds, rounds)
+    return ratios
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="none leaves Symserve alone")
+    parser.add_argument("--rows", nargs="+", choices=[*ROWS, LATENCY])
+    parser.add_argument("--seconds", type=int, help=f"of one run, by default {SECONDS}")
+    parser.add_argument("--rounds", type=int, help=f"for Symserve and mosec, by default {ROUNDS}")
+    main(**vars(parser.parse_args()))

@@ -9,7 +9,7 @@ from typing import cast
 
 from symserve.errors import OverloadError, SymserveError
 from symserve.serving.codec import Headers, HttpError
-from symserve.serving.gate import LONGEST_REMEMBERED_HEAD, Gate
+from symserve.serving.gate import Gate
 from symserve.serving.wire import (
     CONTINUE,
     END_OF_HEAD,
@@ -65,15 +65,12 @@ class Connection(asyncio.Protocol):
             if begun := self._unread:
                 data, self._unread = begun + data, b""
             text, ended, rest = data.partition(END_OF_HEAD)
-            if ended and 0 < len(text) <= LONGEST_REMEMBERED_HEAD:
-                self._head, ready_length, has_key = self._gate.recall(text)
-            elif len(text) > MAX_HEAD_BYTES:
+            if len(text) > MAX_HEAD_BYTES:
                 raise HttpError(431, f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
-            elif ended and text:
-                self._head, ready_length, has_key = self._gate.read(text)
-            else:
+            if not (ended and text):
                 self._await_head(data.lstrip(b"\r\n"), bool(begun))
                 return
+            self._head, ready_length, has_key = self._gate.known.get(text) or self._gate.judge(text)
             if len(rest) == ready_length:
                 self._dispatch(rest)
             else:
@@ -172,7 +169,13 @@ class Connection(asyncio.Protocol):
                 return
             del self._body
             self._dispatch(body.value())
-        if data and self._state != _LINGERING:
+        if self._state == _LINGERING:
+            if (
+                not self._transport.is_closing()
+            ):  # discard a piece a turn, so that others get theirs
+                self._transport.pause_reading()
+                asyncio.get_running_loop().call_soon(self._read_on)
+        elif data:
             self._unread += data
             if len(self._unread) > MAX_HEAD_BYTES:
                 self._transport.pause_reading()

@@ -110,9 +110,9 @@ def _pieces(text: bytes, nested: bool) -> Iterator[bytes]:
     """
     start, depth = 0, 0
     while (end := text.find(b",", start + PIECE_BYTES)) > 0:
-        piece, opening = text[start:end], b"[" * depth
-        depth = depth + piece.count(b"[") - piece.count(b"]") if nested else 1
-        yield opening + piece + b"]" * depth
+        before = depth
+        depth = depth + text.count(b"[", start, end) - text.count(b"]", start, end) if nested else 1
+        yield b"".join([b"[" * before, memoryview(text)[start:end], b"]" * depth])
         start = end + 1
     yield b"[" * depth + text[start:]
 

@@ -14,7 +14,7 @@ from symserve.runtime.batching import Job, Outcome
 from symserve.runtime.cpus import usable_cpus
 from symserve.runtime.repository import Model
 from symserve.serving.budget import UNCOUNTED_BYTES
-from symserve.serving.codec import Codec, Fields, Headers, HttpError, failure
+from symserve.serving.codec import Codec, Fields, Headers, failure
 from symserve.serving.compression import asked_coding, compress, inflate
 from symserve.serving.datatypes import TEXT_BYTES
 
@@ -32,6 +32,10 @@ def spawn(work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(work)
     _tasks.add(task)  # the loop keeps only a weak reference
     task.add_done_callback(_tasks.discard)
+
+
+class _HungUpError(Exception):
+    """The client went before a thread got to its request."""
 
 
 class Client(Protocol):
@@ -126,10 +130,11 @@ class _Request(Job):
         return self._succeed(headers, body)
 
     def fail(self, error: Exception) -> None:
-        status, headers, body = failure(error, self.codec.error)
-        if status == CLIENT_GONE:
+        if isinstance(error, _HungUpError):
+            error.__traceback__ = None
             self.drop()
             return
+        status, headers, body = failure(error, self.codec.error)
         self.endpoint.statistics.count_failure(status, perf_counter() - self.received_at)
         self.client.send(status, headers, body)
 
@@ -176,7 +181,7 @@ class _Request(Job):
     async def _in_thread(self, function: Callable[..., _T], *arguments: object) -> _T:
         def work() -> _T:
             if self.client.gone:
-                raise HttpError(CLIENT_GONE, "the client hung up")
+                raise _HungUpError
             return function(*arguments)
 
         return await asyncio.get_running_loop().run_in_executor(self.endpoint.threads, work)

@@ -2,8 +2,9 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from symserve.errors import TooLargeError
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 #: Probes and scrapes need no key.
 OPEN_PATHS = frozenset([b"/v2/health/live", b"/v2/health/ready", b"/ping", b"/metrics"])
-LONGEST_REMEMBERED_HEAD = 4096
+_REMEMBERED_HEADS, _LONGEST_REMEMBERED = 1024, 4096
+#: Well-formed headers of the kinds that proxies make up for each request, which no route reads.
+_TRACING = re.compile(rb"\r\n(?:[Xx]-|[Tt]race)[-\w]+:[ -~]*+(?=\r\n\w|\Z)")
 
 
 class Verdict(NamedTuple):
@@ -42,9 +45,19 @@ class Gate:
         self._quick_bytes = min(UNCOUNTED_BYTES, self.limits.body_bytes)
         #: A client sends the same head again and again. The look-up is by a secret hash of the
         #: whole text, so its time says nothing of how close a guessed key is.
-        self.recall = lru_cache(1024)(self.read)
+        self.known: dict[bytes, Verdict] = {}
 
-    def read(self, text: bytes) -> Verdict:
+    def judge(self, text: bytes) -> Verdict:
+        """For a head that is not `known`."""
+        essence = _TRACING.sub(b"", text)
+        verdict = self.known.get(essence) or self._read(essence)
+        if len(self.known) >= _REMEMBERED_HEADS:
+            self.known.clear()
+        if len(text) <= _LONGEST_REMEMBERED:
+            self.known[text] = self.known[essence] = verdict
+        return verdict
+
+    def _read(self, text: bytes) -> Verdict:
         head = Head(text)
         has_key = not self._digests or head.path in OPEN_PATHS or self._has_key(head)
         length = -1 if head.length is None else head.length

@@ -59,7 +59,7 @@ class Models:
     def count_refusal(self, head: Head, status: int) -> None:
         """For an inference request that did not reach an endpoint."""
         if name := self.named_in(head):
-            next(iter(self.statistics[name].values())).count_failure(status, 0)
+            next(reversed(self.statistics[name].values())).requests[status] += 1
         else:
             self.unnamed_refusals[status] += 1
 

@@ -17,6 +17,7 @@ from symserve.config import Config
 from symserve.errors import SymserveError
 from symserve.runtime.repository import Repository
 from symserve.serving.connection import Connection
+from symserve.serving.endpoint import spawn
 from symserve.serving.gate import Gate
 from symserve.serving.models import Models
 
@@ -28,7 +29,7 @@ else:
 log = logging.getLogger("symserve")
 
 _BACKLOG = 2048
-_CHECK_SECONDS = 0.25
+_CHECK_SECONDS = 0.2
 #: At shutdown, how long a quiet connection is kept for a request that may be on its way.
 _LAST_CALL_SECONDS = 1
 
@@ -59,12 +60,13 @@ class Server:
     def __init__(self, config: Config, repository: Repository, listener: socket.socket) -> None:
         self._limits, self._listener, self._models = config.limits, listener, Models(repository)
         self._gate = Gate(config.api_keys, self._models)
-        self._tls = _tls_options(config)
+        self._connect, self._tls = partial(Connection, self._gate), _tls_options(config)
         self._loop, self._told_to_stop = new_event_loop(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         try:
             listener.listen(_BACKLOG)
+            listener.setblocking(False)
         except OSError as error:
             raise SymserveError(f"cannot listen on {url_of(listener)}: {error.strerror}") from None
 
@@ -85,40 +87,35 @@ class Server:
             self._loop.call_soon_threadsafe(self._told_to_stop.set)
 
     async def _serve(self) -> None:
-        connect = partial(Connection, self._gate)
         server = await self._loop.create_server(
-            connect, sock=self._listener.dup(), backlog=_BACKLOG, **self._tls
+            self._connect, sock=self._listener.dup(), backlog=_BACKLOG, **self._tls
         )
         async with asyncio.TaskGroup() as tasks:
             loading = tasks.create_task(self._models.repository.run())
-            checking = tasks.create_task(self._enforce_deadlines())
+            checking = tasks.create_task(self._check_regularly())
             await self._told_to_stop.wait()
             loading.cancel()
             await asyncio.sleep(self._limits.shutdown_delay_seconds)
             server.close()
-            for accepted in self._stop_listening():
-                tasks.create_task(self._adopt(accepted))
+            self._accept_all()  # closing would reset the connections that the kernel has accepted
+            self._listener.close()
             await self._drain()
             checking.cancel()
 
-    async def _enforce_deadlines(self) -> None:
+    async def _check_regularly(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             self._gate.check(monotonic())
+            self._accept_all()  # uvloop takes one a turn, which in a flood holds up health checks
 
-    def _stop_listening(self) -> list[socket.socket]:
-        """The connections that the kernel has accepted, which closing would reset."""
-        waiting = []
-        self._listener.setblocking(False)
-        with self._listener, suppress(OSError):
-            while True:
-                waiting.append(self._listener.accept()[0])
-        return waiting
+    def _accept_all(self) -> None:
+        with suppress(OSError):
+            for _ in range(_BACKLOG):
+                spawn(self._adopt(self._listener.accept()[0]))
 
     async def _adopt(self, accepted: socket.socket) -> None:
         with suppress(OSError):
-            connect = partial(Connection, self._gate)
-            await self._loop.connect_accepted_socket(connect, accepted, **self._tls)
+            await self._loop.connect_accepted_socket(self._connect, accepted, **self._tls)
 
     async def _drain(self) -> None:
         gate, deadline = self._gate, monotonic() + self._limits.shutdown_seconds

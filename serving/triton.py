@@ -77,7 +77,7 @@ def model_statistics(model: Model) -> dict[str, object]:
         "execution_count": counts.run_seconds.count,
         "inference_stats": {
             "success": _duration(successes, timed.total - counts.failed_seconds),
-            "fail": _duration(timed.count - successes, counts.failed_seconds),
+            "fail": _duration(sum(counts.requests.values()) - successes, counts.failed_seconds),
             "queue": _duration(counts.queue_seconds.count, counts.queue_seconds.total),
             **_compute(computed, counts.compute_seconds),
             "cache_hit": _duration(0, 0),

@@ -12,7 +12,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     #: One request's body, as sent and after decompression.
     body_bytes: _Count = 128 << 20
     #: All bodies, decoded inputs and replies together.
-    in_flight_bytes: _Count = 256 << 20
+    in_flight_bytes: _Count = 192 << 20
     #: Width times height of one image.
     image_pixels: _Count = 64_000_000
     json_depth: _Count = 64

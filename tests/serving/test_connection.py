@@ -105,12 +105,15 @@ def test_an_oversized_chunked_body_is_refused_too(wire):
             "Content-Length: 5", "Transfer-Encoding: chunked", "Connection: upgrade", "Upgrade: a"
         ),
         b"GET /v2 HTTP/1.1\nHost: test\n\n",
+        head("X-A: 1", " Content-Length: 5"),
+        head("X-A: 1\nContent-Length: 5"),
+        head("X-A : 1"),
         b"GET /v2\r\n\r\n",
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
         b"\x16\x03\x01\x02\x00\x01",
         b"CONNECT example:443 HTTP/1.1\r\n\r\n",
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_what_is_not_a_request_ends_the_connection(wire, garbage):
     wire.send(garbage)

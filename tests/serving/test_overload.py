@@ -93,11 +93,11 @@ def test_one_model_cannot_take_the_whole_budget(small):
     with Wire(small) as first, Wire(small) as second:
         first.send(head(f"Content-Length: {MIB}"))
         wait_until(lambda: held(small) == MIB)
-        second.send(head("Content-Length: 100000"))
+        second.send(head("Content-Length: 300000"))
         assert (second.reply()[0], second.headers["retry-after"]) == (429, "1")
         assert small.request("POST", ROUTES[1], bytes(MIB))[0] == 429
-        assert small.infer("FP32", one("FP32", [1, 1], [0]))[0] == 200
-        assert small.infer("INT64", one("INT64", [1, 50_000], [0] * 50_000))[0] == 200
+        assert small.infer("FP32", one("FP32", [1, 20_000], [0] * 20_000))[0] == 200
+        assert small.infer("INT64", one("INT64", [1, 99_000], [0] * 99_000))[0] == 200
     wait_until(lambda: held(small) == 0)
 
 
@@ -200,6 +200,21 @@ def test_a_busy_model_refuses_drops_and_blocks_nothing_else(small):
     assert small.infer("slow", turns(1))[0] == 200
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_clients_that_hang_up_at_once_leave_nothing_behind(hasty, route):
+    def counted():
+        return hasty.metric("symserve_requests_total", model="FP32")
+
+    values, before = [0.5] * 500_000, counted()
+    request = one("FP32", [1, len(values)], values) if "v2" in route else [values]
+    body = gzip.compress(json.dumps(request).encode())
+    for _ in range(10):
+        with hasty.connect() as connection:
+            connection.request("POST", route, body, {"Content-Encoding": "gzip"})
+    wait_until(lambda: counted() == before + 10)
+    assert (held(hasty), hasty.metric("symserve_queue_depth", model="FP32")) == (0, 0)
+
+
 def test_connections_have_a_limit(files):
     with serving(files[0], connections=3) as server, ExitStack() as stack:
         wait_until(lambda: server.metric("symserve_connections") == 1)
@@ -242,11 +257,11 @@ def test_500_connections_of_3_mb_stay_within_400_mb(files):
 def test_memory_levels_off_though_no_two_requests_are_alike(tmp_path):
     names, sizes = ["FP32", "FP64", "INT32", "INT64"], []
     with serving(*saved(tmp_path, *names), "--no-monitor") as server, Wire(server) as wire:
-        for turn in range(10_000):
-            name, shape = names[turn % 4], [turn % 7 + 1, turn // 28 + 1]
+        for turn in range(5000):
+            name, shape = names[turn % 4], [turn % 7 + 1, turn // 28 % 90 + 1]
             request = one(name, shape, [1] * shape[0] * shape[1]) | {"id": str(turn)}
             wire.send(framed(name, request, f"X-Request-Id: {turn}"))
             assert wire.reply()[0] == 200
-            if turn % 5000 == 4999:
+            if turn % 2500 == 2499:
                 sizes.append(memory(server, "VmRSS"))
-    assert sizes[1] - sizes[0] < 8 * MIB
+    assert sizes[1] - sizes[0] < 5 * MIB

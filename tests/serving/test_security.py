@@ -91,6 +91,17 @@ def test_tritons_client(guarded, certificate):
     np.testing.assert_array_equal(result.as_numpy("y"), array)
 
 
+def test_the_direct_path_holds_with_a_key_and_tls(tmp_path, certificate):
+    spy = "serving.asgi.unquote = lambda path: print('routed', path, flush=True) or path"
+    options = {"key": "second", "certificate": certificate, "constants": [spy]}
+    with serving(*saved(tmp_path, "FP32"), **options) as server, Wire(server) as wire:
+        for turn, size in enumerate([1, 1, 2, 20_000, 200_000]):
+            usual = ["Accept-Encoding: gzip, deflate", f"X-Request-Id: {turn}", KEY]
+            wire.send(framed("FP32", one("FP32", [1, size], [turn] * size), *usual))
+            assert wire.value() == turn
+    assert server.log.count("routed /v2/models/FP32/infer") == 1  # only the first
+
+
 @pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), ("nonsense", "PEM")])
 def test_a_bad_certificate_is_one_line(tmp_path, monkeypatch, text, cause):
     if text:

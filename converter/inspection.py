@@ -61,7 +61,7 @@ def inspect_checkpoint(path: Path, options: Options) -> Report:
     if found:
         plan.aim_at(_before_obstacles(plan))
     try:
-        known = plan.lower().layers
+        known = plan.lower().layers if plan.heads else {}
     except ConversionError as error:
         known = {}
         found.append(str(error))

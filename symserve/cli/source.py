@@ -46,7 +46,8 @@ class Recipe:
         return replace(self, shapes={**shapes, **self.shapes}, dtypes={**dtypes, **self.dtypes})
 
 
-def _load_plugins(_context: click.Context, _option: click.Parameter, files: list[Path]) -> None:
+def _load_plugins(context: click.Context, _option: click.Parameter, files: list[Path]) -> None:
+    context.meta["plugins"] = files  # the server passes them on to its converter
     if files:
         from symserve.ops.plugins import load_plugins
 

@@ -10,10 +10,12 @@ import pytest
 
 import symserve
 from symserve import ConversionError, ModelError, Session, SymserveError, TensorType
+from symserve.converter.inspection import inspect_checkpoint
+from symserve.converter.options import Options
 from symserve.ops import abi, plugins, providers, shim
 from symserve.ops.abi import Api
 from tests.ops.samples import X, define_twice, model, python, write_symbol
-from tests.support import DIGITS, ROOT, assert_one_error, symserve_command
+from tests.support import DIGITS, ROOT, assert_one_error, serving, symserve_command, tensor
 
 DATA = ("null", "data", {}, [])
 EXAMPLE = ROOT / "examples/kernel"
@@ -159,7 +161,8 @@ def test_an_operator_runs_in_an_mxnet_loop(tmp_path):
 def test_the_commands_take_plugins_and_say_when_one_is_missing(tmp_path):
     file, plugin = tmp_path / "unit.onnx", ("--plugin", EXAMPLE / "plugin.py")
     inputs = "--inputs", EXAMPLE / "inputs.json"
-    assert_one_error(symserve_command("convert", EXAMPLE, "-o", file), "normalize", "--plugin")
+    (obstacle,) = inspect_checkpoint(EXAMPLE, Options()).obstacles  # at its very first layer
+    assert "Custom (normalize)" in obstacle
     assert symserve_command("convert", EXAMPLE, "-o", file, *plugin).returncode == 0
     assert_one_error(symserve_command("run", file, *inputs), "operator normalize", "--plugin")
     result = json.loads(symserve_command("run", file, *inputs, *plugin).stdout)
@@ -171,6 +174,14 @@ def test_the_commands_take_plugins_and_say_when_one_is_missing(tmp_path):
         "nodes": [{"name": "unit/normalize", "op": "normalize"}],
     }
     assert "it does not load here" in symserve_command("inspect", file).stdout
+
+
+def test_the_server_converts_and_runs_a_checkpoint_with_a_plugin():
+    request = {"inputs": [tensor("data", "FP32", [1, 2], [3, 4])]}
+    with serving(EXAMPLE, "--plugin", EXAMPLE / "plugin.py") as server:
+        status, reply = server.infer("kernel", request)
+    assert status == 200
+    np.testing.assert_allclose(reply["outputs"][0]["data"], [0.6, 0.8], 1e-6)
 
 
 def test_an_installed_package_brings_its_plugin(tmp_path):

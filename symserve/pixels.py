@@ -81,8 +81,10 @@ def resize(image: "Image", size: Size, interpolation: Interpolation) -> Array:
     if size == (image.height, image.width):
         pixels = np.asarray(image)
     elif interpolation in _OPENCV_NAMES:
-        method = getattr(_opencv(), f"INTER_{_OPENCV_NAMES[interpolation]}")
-        pixels = _opencv().resize(np.asarray(image), size[::-1], interpolation=method)
+        cv2 = _opencv()
+        cv2.ipp.setUseIPP(False)  # set by thread; its bicubic rounds otherwise than MXNet's
+        method = getattr(cv2, f"INTER_{_OPENCV_NAMES[interpolation]}")
+        pixels = cv2.resize(np.asarray(image), size[::-1], interpolation=method)
     else:
         from PIL.Image import Resampling
 

@@ -84,7 +84,8 @@ class Monitor:
     def toc_print(self) -> None:
         folded = [(self.step, name, "folded away") for name in self.folded if self._active]
         for step, name, value in self.toc() + folded:
-            print(f"Batch: {step:7d} {name if name.isprintable() else ascii(name):30s} {value}")
+            shown = f"{value:.6g}" if isinstance(value, float) else value
+            print(f"Batch: {step:7d} {name if name.isprintable() else ascii(name):30s} {shown}")
 
     def _observe(
         self,

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple, Self, SupportsFloat, TypeVar
 
 import numpy as np
@@ -22,6 +23,8 @@ BUILT_IN = {
 }
 REGISTERED: dict[str, Statistic] = {}
 _RESERVED = {*BUILT_IN, "drift", "nonfinite", "nonfinite_total"}
+#: A tensor is taken in parts, whose float64 copies stay small.
+_PART_SIZE = 1 << 16
 
 
 def statistic(function: S) -> S:
@@ -51,6 +54,12 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> Self:
         """For a tensor that is at hand. `reductions.TOTALS` does the same inside a graph."""
+        flat = array.ravel()
+        starts = range(0, flat.size or 1, _PART_SIZE)
+        return reduce(cls._plus, (cls._of_part(flat[i : i + _PART_SIZE]) for i in starts))
+
+    @classmethod
+    def _of_part(cls, array: Array) -> Self:
         values = array[np.isfinite(array)].astype(np.float64)
         low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
         scale = max(-low, high, np.finfo(np.float64).tiny)
@@ -58,6 +67,21 @@ class Totals(NamedTuple):
         values /= scale
         sums = values.sum(), np.abs(values).sum(), np.square(values).sum()
         return cls(*map(float, (*counts, low, high, scale, *sums)))
+
+    def _plus(self, other: Self) -> Self:
+        scale = max(self.scale, other.scale)
+        mine, theirs = self.scale / scale, other.scale / scale
+        return type(self)(
+            self.size + other.size,
+            self.finite + other.finite,
+            self.nonzero + other.nonzero,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            scale,
+            self.sum * mine + other.sum * theirs,
+            self.sum_abs * mine + other.sum_abs * theirs,
+            self.sum_squares * mine**2 + other.sum_squares * theirs**2,
+        )
 
     @property
     def nonfinite(self) -> int:

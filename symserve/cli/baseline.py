@@ -1,11 +1,12 @@
 """symserve baseline"""
 
 import shutil
+import sys
 from pathlib import Path
 
 import click
 
-from symserve.cli.source import PATH
+from symserve.cli.source import PATH, plugin_option
 from symserve.cli.terminal import printable, progress
 from symserve.errors import InputError, ModelError
 
@@ -18,10 +19,9 @@ MIN_SAMPLES, MAX_SAMPLES = 16, 256
 @click.option(
     "--inputs", type=PATH, required=True, help="A .npy, .npz or .json file, or a folder of images."
 )
+@plugin_option
 def baseline(model: Path, inputs: Path) -> None:
     """Record in an ONNX file what ordinary inputs do to each layer, to measure drift against."""
-    import sys
-
     import numpy as np
     import onnx_ir as ir
 
@@ -34,12 +34,11 @@ def baseline(model: Path, inputs: Path) -> None:
     if model.suffix.lower() != ".onnx":
         raise ModelError(f"{model}: a baseline is kept in an .onnx file; run `symserve convert`")
     session = Session(model)
-    twin = Twin(session)
     samples, _ = read_samples(ir.from_proto(session.graph()), inputs)
     if len(samples) < MIN_SAMPLES:
         raise InputError(f"{inputs} holds {len(samples)} samples; a baseline needs {MIN_SAMPLES}")
     chosen = np.random.default_rng(0).permutation(len(samples))[:MAX_SAMPLES]
-    probe = Probe(model.name, session, twin, None, sys.maxsize)
+    probe = Probe(model.name, session, Twin(session), None, sys.maxsize)
     statistics = []
     with progress(model.name) as step:
         for done, index in enumerate(chosen):

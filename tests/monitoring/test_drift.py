@@ -7,11 +7,12 @@ import onnx
 import pytest
 
 import symserve
+from symserve.metadata import Metadata
 from symserve.monitor_settings import MonitorSettings
 from symserve.runtime.monitoring.drift import MAX_SCORE, WINDOW_SAMPLES, Drift, baseline_of
 from symserve.runtime.monitoring.sampler import Sampler
 from symserve.runtime.monitoring.summary import Totals
-from tests.support import DIGITS, assert_one_error, model, symserve_command, wait_until
+from tests.support import DIGITS, ROOT, assert_one_error, model, symserve_command, wait_until
 
 
 def scores(path, images, rows):
@@ -90,6 +91,17 @@ def test_unfit_samples_leave_the_file_alone(samples, cause, logarithm, tmp_path)
     np.save(tmp_path / "x.npy", samples)
     assert_one_error(symserve_command("baseline", path, "--inputs", tmp_path / "x.npy"), cause)
     assert path.read_bytes() == before.read_bytes()
+
+
+def test_a_model_with_a_custom_operator(tmp_path):
+    example, path = ROOT / "examples/kernel", tmp_path / "unit.onnx"
+    plugin = "--plugin", example / "plugin.py"
+    np.save(tmp_path / "x.npy", np.arange(1, 65).reshape(16, 4))
+    converted = symserve_command("convert", example, "-o", path, "--shape", "data=N,4", *plugin)
+    result = symserve_command("baseline", path, "--inputs", tmp_path / "x.npy", *plugin)
+    assert converted.stderr + result.stderr == ""
+    recorded = Metadata.read({each.key: each.value for each in onnx.load(path).metadata_props})
+    assert recorded.baseline["unit_output"]["mean_square"] == pytest.approx((1 / 4, 0), abs=1e-6)
 
 
 def test_a_checkpoint_has_no_place_for_a_baseline():

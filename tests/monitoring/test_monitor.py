@@ -141,7 +141,7 @@ def test_toc_print_names_folded_layers(capsys):
         session.run({"data": MODELS["digits"][1]})
         monitor.toc_print()
     assert re.fullmatch(
-        r"Batch: +1 bn1_output +0\.95665\d+\nBatch: +1 conv1_output +folded away\n",
+        r"Batch: +1 bn1_output +0\.95665\d\nBatch: +1 conv1_output +folded away\n",
         capsys.readouterr().out,
     )
 

@@ -4,6 +4,7 @@ import math
 import sys
 from fractions import Fraction
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import symserve
+from symserve.runtime.monitoring import summary
 from symserve.runtime.monitoring.probe import Probe
 from symserve.runtime.monitoring.summary import REGISTERED
 from symserve.runtime.monitoring.tapping import Twin
@@ -66,7 +68,8 @@ def assert_exact(probe, array):
 @given(data=st.data())
 def test_statistics_of_any_values(kind, data):
     shapes = arrays.array_shapes(min_dims=2, max_dims=2, min_side=0, max_side=7)
-    assert_exact(copying(kind), data.draw(arrays.arrays(KINDS[kind], shapes)))
+    with patch.object(summary, "_PART_SIZE", 5):
+        assert_exact(copying(kind), data.draw(arrays.arrays(KINDS[kind], shapes)))
 
 
 @pytest.mark.parametrize("opset", [7, 9, 11, 12, 13, 17, 18, 23])

@@ -90,7 +90,7 @@ class _Packed:
     def __init__(self, shapes: Sequence[Shape], program: Program) -> None:
         if program.scratch_bytes >> 40:
             raise InputError("the inputs would need more than a terabyte of working memory")
-        self._held: list[object] = [program]
+        self._held: list[object] = [step.holds for step in program.steps if step.holds]
         steps = [
             (step.function, self._store(step.arguments), step.workers, step.is_rescue)
             for step in program.steps

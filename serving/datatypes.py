@@ -36,7 +36,7 @@ _BUFFERS: dict[str, tuple[Any, np.dtype[Any]]] = {
 _EXACT_IN_FLOAT = 2**53
 _PARSER, _LONGEST_FOR_SHARED_PARSER = simdjson.Parser(), 1 << 20
 # As numbers, which bytes are searched for much faster than other bytes.
-_BRACKET, _LETTER_N = b"[n"
+_BRACKET, _END, _LETTER_N = b"[]n"
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _PIECE_ELEMENTS = 1 << 15
 _LENGTH = struct.Struct("<I")
@@ -110,9 +110,13 @@ def _pieces(text: bytes, nested: bool) -> Iterator[bytes]:
     """
     start, depth = 0, 0
     while (end := text.find(b",", start + PIECE_BYTES)) > 0:
-        before = depth
-        depth = depth + text.count(b"[", start, end) - text.count(b"]", start, end) if nested else 1
-        yield b"".join([b"[" * before, memoryview(text)[start:end], b"]" * depth])
+        piece, opening = memoryview(text)[start:end], b"[" * depth
+        if nested:
+            codes = np.frombuffer(piece, np.uint8)
+            depth += int(np.count_nonzero(codes == _BRACKET) - np.count_nonzero(codes == _END))
+        else:
+            depth = 1
+        yield b"".join([opening, piece, b"]" * depth])
         start = end + 1
     yield b"[" * depth + text[start:]
 

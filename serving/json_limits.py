@@ -8,7 +8,7 @@ from symserve.errors import TooLargeError
 PIECE_BYTES = 64 << 10
 
 _CONTENT = bytes(set(range(256)) - set(b'[]{},"'))
-_QUOTE = ord('"')
+_QUOTE, _COMMA, _BRACKET = b'",['
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
@@ -17,10 +17,14 @@ def structure(text: bytes) -> bytes:
     """The brackets, braces and commas that are outside strings."""
     if len(text) <= PIECE_BYTES and _QUOTE not in text:
         return text.translate(None, _CONTENT)
-    text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    kept, in_string = [], False
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    kept, in_string, codes = [], False, np.frombuffer(text, np.uint8)
     for start in range(0, len(text), PIECE_BYTES):
-        parts = text[start : start + PIECE_BYTES].translate(None, _CONTENT).split(b'"')
+        piece = codes[start : start + PIECE_BYTES]
+        # Among numbers, this first sieve is several times faster than `translate`.
+        likely = np.flatnonzero((piece >= _BRACKET) | (piece <= _COMMA) & (piece >= _QUOTE))
+        parts = piece[likely].tobytes().translate(None, _CONTENT).split(b'"')
         kept.append(b"".join(parts[in_string::2]))
         in_string ^= len(parts) % 2 == 0
     return b"".join(kept)

@@ -8,6 +8,8 @@ import platformdirs
 
 def cache_folder(kind: str) -> Path:
     """It may not exist yet, or be writable; whoever uses it must also work without it."""
-    return Path(
-        os.environ.get("SYMSERVE_CACHE_DIR") or platformdirs.user_cache_dir("symserve"), kind
-    )
+    try:
+        root = os.environ.get("SYMSERVE_CACHE_DIR") or platformdirs.user_cache_dir("symserve")
+    except RuntimeError:  # a container's user may have no home, and so has no cache
+        root = os.devnull
+    return Path(root, kind)

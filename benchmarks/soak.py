@@ -1,4 +1,4 @@
-"""Ten minutes of steady requests to four models, one of which is replaced a hundred times.
+"""Ten minutes of steady requests to four models, one of which is replaced every six seconds.
 
 `python -m benchmarks.soak [SECONDS]` runs it for another time. Every answer is checked.
 """
@@ -18,9 +18,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
-from benchmarks.serving import RANDOM, build, check, cnn, mlp, request_for, started
+from benchmarks.load import check, fetch, started
+from benchmarks.networks import RANDOM, answer, build, cnn, mlp, request_for
+from benchmarks.tables import print_head, print_row
 
 SWAP_SECONDS, READINGS = 6, 10
 #: Requests a second.
@@ -32,10 +33,6 @@ def wide():
     """20 MB of weights, new ones each time."""
     model = build("(float[N, 1000] x) => (float[N, 5000] y) { y = MatMul(x, w) }", w=(1000, 5000))
     return model, (1, 1000)
-
-
-def answer(model, x):
-    return ReferenceEvaluator(model).run(None, {"x": x})[0]
 
 
 def lay_out(folder):
@@ -88,10 +85,8 @@ def swap(file, case, until):
         time.sleep(max(0, due - time.monotonic()))
 
 
-def reading(address):
-    with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
-        connection.request("GET", "/metrics")
-        lines = connection.getresponse().read().decode().splitlines()
+def reading(url):
+    lines = fetch(f"{url}/metrics").decode().splitlines()
     series = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     loads = series['symserve_model_loads_total{model="swapped",result="success"}']
     memory, files = series["process_resident_memory_bytes"], series["process_open_fds"]
@@ -109,14 +104,14 @@ def main(seconds=600):
             with ThreadPoolExecutor(len(cases) + 1) as pool:
                 clients = [pool.submit(send, address, *item, until) for item in cases.items()]
                 swaps = pool.submit(swap, Path(folder, "swapped.onnx"), *cases["swapped"], until)
-                print("| Second | Swaps | RSS, MB | Series | Open files |\n" + "| --- " * 5 + "|")
+                print_head("Second", "Swaps", "RSS, MB", "Series", "Open files")
                 for step in range(1, READINGS + 1):
                     time.sleep(seconds / READINGS)
-                    cells = (step * seconds / READINGS, *reading(address))
-                    print("".join(f"| {cell:.0f} " for cell in cells) + "|", flush=True)
+                    cells = (step * seconds / READINGS, *reading(url))
+                    print_row(*map(round, cells))
             swaps.result()
     outcomes = sum((client.result() for client in clients), Counter())
-    print(", ".join(f"{outcomes[kind]:,} {kind}" for kind in ("right", "wrong", "failed")))
+    print("\n" + ", ".join(f"{outcomes[kind]:,} {kind}" for kind in ("right", "wrong", "failed")))
     if outcomes.keys() != {"right"}:
         raise SystemExit("requests were lost")
 

@@ -15,7 +15,8 @@ _SUFFIX = re.compile(rf"(\.onnx|{_ARCHIVE}|{_SYMBOL}|{_PARAMS}|\.json)$", re.IGN
 _TELLING = re.compile(rf"(\.(onnx|json|params|py|txt)|{_ARCHIVE})$", re.IGNORECASE)
 #: What the converter may read besides the symbol and the weights.
 _COMPANION = r"^(signature\.json|synset\.txt)|-shapes\.json"
-_HANDLER_FOLDERS = ("MAR-INF", "mxnet_utils")
+_HANDLER_FOLDERS = ("MAR-INF", "mxnet_utils", "code")
+_SAGEMAKER_HANDLER = "code/inference.py"
 _LITTER = ("lost+found", "__MACOSX", "__pycache__")
 
 
@@ -92,6 +93,7 @@ class Folder:
         # The companions count only for a checkpoint that has no other beside it.
         files.update(self._symbols if self._companions else symbols, self._companions)
         files.update(weights or self._weights)
+        files.update(filter(Path.is_file, [self.path / _SAGEMAKER_HANDLER]))
         if self._has_manifest:
             below = (file for name in _HANDLER_FOLDERS for file in self.path.glob(f"{name}/*"))
             files.update(self._ending(r"\.(py|json|params)"), filter(Path.is_file, below))

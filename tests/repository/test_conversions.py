@@ -75,6 +75,9 @@ def test_is_found_again_by_content_alone(load, root, children, monkeypatch):
     changes = [
         lambda: put(root / "a/synset.txt", b"other"),
         lambda: put(root / "a/digits-0031.params", b""),
+        lambda: put(root / "a/code/inference.py", b""),
+        lambda: put(root / "a/MAR-INF/MANIFEST.json", b"{}"),
+        lambda: put(root / "a/handler.py", b""),
         lambda: put(plugin, b"# edited"),
         lambda: monkeypatch.setattr(symserve, "__version__", "99"),
     ]
@@ -83,7 +86,7 @@ def test_is_found_again_by_content_alone(load, root, children, monkeypatch):
         change()
         paths.append(load(root / "a", plugins=[plugin]).session.path)
     paths.append(load(root / "a", plugins=[plugin], models={"a": {"static": True}}).session.path)
-    assert len(set(paths)) == len(children) == 7
+    assert len(set(paths)) == len(children) == 10
 
 
 def test_a_damaged_entry_is_made_again(load, root, children):

@@ -34,6 +34,7 @@ _NPY_ERRORS = (
     *(ValueError, tokenize.TokenError),
 )
 _MOST_AXES = 32
+_BLANKS = bytes(code for code in range(128) if chr(code).isspace())
 
 
 class Part(NamedTuple):
@@ -70,7 +71,7 @@ def read_parts(body: bytes, content_type: bytes) -> dict[str, Part]:
 def read_tensors(part: Part, specs: Mapping[str, TensorSpec], depth: int) -> dict[str, Array]:
     """For the only input, or from a JSON object, by name. Their shapes are still to be checked."""
     data = part.data.removeprefix(codecs.BOM_UTF8)
-    if not data or data.isspace():
+    if not data.strip(_BLANKS):
         raise InputError("the request holds no data")
     if data.startswith(b"\x93NUMPY") or part.media_type == "application/x-npy":
         spec = _only(specs)
@@ -148,8 +149,8 @@ def _from_csv(data: bytes, spec: TensorSpec) -> Array:
         raise TooLargeError(f"CSV is limited to {MAX_CSV_BYTES >> 20} MiB; send NPY")
     # A float would round a large integer.
     exact = spec.dtype.kind in "iu" and b"." not in data
+    lines = filter(str.strip, io.TextIOWrapper(io.BytesIO(data), "ascii"))
     try:
-        lines = [line.decode() for line in data.splitlines() if line.strip()]
         dtype = spec.dtype if exact else np.dtype(float)
         return np.loadtxt(lines, dtype, comments=None, delimiter=",", quotechar='"', ndmin=2)
     except ValueError as error:

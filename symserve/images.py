@@ -62,10 +62,10 @@ class ImageInput:
 
     def read(self, data: bytes, max_pixels: int = pixels.MAX_PIXELS) -> tuple[Array, View]:
         """A batch of one."""
-        image = pixels.decode(data, self._channels, max_pixels)
-        view = self._view((image.height, image.width))
+        with pixels.decoded(data, self._channels, max_pixels) as image:
+            view = self._view((image.height, image.width))
+            resized = pixels.resize(image, view.resized, self._steps.interpolation)
         (top, left), (height, width) = view.offset, view.seen
-        resized = pixels.resize(image, view.resized, self._steps.interpolation)
         planes = resized[top : top + height, left : left + width].transpose(2, 0, 1)
         if self._steps.channels == "BGR":
             planes = planes[::-1]

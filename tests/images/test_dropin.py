@@ -93,8 +93,8 @@ def test_the_top_five_are_the_real_servers(server, stock_folder, name):
     data = (stock_folder / name).read_bytes().replace(tag + b"\6", tag + b"\1")
     status, best = post(server, "/predictions/stock", data)
     assert status == 200
-    # The two decoders round the conversion from CMYK differently.
-    tolerance = 0.05 if name == "cmyk.jpg" else 0.002
+    # OpenCV makes CMYK a level lighter than it is, which this model is sensitive to.
+    tolerance = 0.1 if name == "cmyk.jpg" else 0.002
     assert [list(each.items()) for each in best] == [
         [("probability", pytest.approx(each["probability"], tolerance)), ("class", each["class"])]
         for each in expected

@@ -182,3 +182,10 @@ def test_limits_apply_before_the_pixels_are_made():
     last_scan = jpeg[jpeg.rindex(b"\xff\xda") : -2]
     with pytest.raises(TooLargeError, match="scans"):
         as_it_is(jpeg[:-2] + last_scan * 5000 + jpeg[-2:])
+
+
+def test_a_file_of_countless_pieces_is_refused():
+    jpeg = saved(RGB, "JPEG")
+    for segment, count in ((b"\xff\xe1\0\x09Exif\0\0x", 100), (b"\xff\xe5\0\2", 300_000)):
+        with pytest.raises(TooLargeError, match="too many pieces"):
+            as_it_is(jpeg[:2] + segment * count + jpeg[2:])

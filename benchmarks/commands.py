@@ -1,6 +1,5 @@
 """The command line's part of `interfaces`: whole commands, and a server's start."""
 
-import re
 import sys
 import time
 from functools import partial
@@ -11,7 +10,7 @@ import onnx
 
 from benchmarks import pytorch
 from benchmarks.conversion import resnet50, seconds_and_megabytes
-from benchmarks.load import SERVER_CORE, fetch, launched, pinned
+from benchmarks.load import SERVER_CORE, fetch, launched, megabytes, pinned
 from benchmarks.networks import RANDOM, mlp
 from benchmarks.tables import figure, print_head, print_row
 from symserve import convert
@@ -26,7 +25,7 @@ QUANTIZE = """import logging, sys, numpy
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 logging.disable()
 ((name, rows),) = numpy.load(sys.argv[2]).items()
-feeds = iter({name: row[None]} for row in rows)
+feeds = iter({name: row[None].astype("f4")} for row in rows)
 class Reader(CalibrationDataReader):
     def get_next(self):
         return next(feeds, None)
@@ -84,13 +83,13 @@ def commands(folder, rounds):
 
 
 def start_up(folder, rounds):
+    settings = {"SYMSERVE_CACHE_DIR": folder / "cache", "SYMSERVE_LOG_LEVEL": "warning"}
+
     def serve(path):
         began, command = time.perf_counter(), [sys.executable, "-m", "symserve", "serve", path]
-        with launched(command, "--host", SYMSERVE_CACHE_DIR=folder / "cache") as (process, url):
+        with launched(command, "--host", **settings) as (process, url):
             fetch(f"{url}/v2/health/ready")
-            seconds = time.perf_counter() - began
-            status = Path(f"/proc/{process.pid}/status").read_text()
-        return seconds, int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024 / 1e6
+            return time.perf_counter() - began, megabytes(process)
 
     def load(file):
         with pinned(SERVER_CORE):

@@ -65,7 +65,7 @@ def launched(command, host_flag, port_flag="--port", **environment):
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(2.5)
+                process.wait(10)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # any workers that it left
 
@@ -74,6 +74,11 @@ def launched(command, host_flag, port_flag="--port", **environment):
 def started(command, host_flag, path, port_flag="--port", **environment):
     with launched(command, host_flag, port_flag, **environment) as (_, url):
         yield url + path
+
+
+def megabytes(process, kind="VmRSS"):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 def patiently(action):

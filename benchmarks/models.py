@@ -20,7 +20,9 @@ import onnx
 import onnxruntime
 
 import symserve
+from benchmarks.load import pinned
 from benchmarks.peers import peer_python
+from benchmarks.tables import print_head, print_row
 
 CONFORMANCE = Path(
     os.environ.get("SYMSERVE_CONFORMANCE", Path(__file__).parents[2] / "shared/conformance")
@@ -70,14 +72,8 @@ def milliseconds(timers, rounds=ROUNDS, seconds=SECONDS_A_TURN):
     return [1000 * statistics.median(column) for column in zip(*turns, strict=True)]
 
 
-@contextmanager
 def on_cores(count):
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[:count])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
+    return pinned(*sorted(os.sched_getaffinity(0))[:count])
 
 
 @contextmanager
@@ -150,14 +146,17 @@ def main(runs=RUNS):
         # Without its dependencies, one of which reports usage.
         "openvino": peer_python("openvino", "--no-deps", "openvino", "numpy"),
     }
-    titles = "Model, Batch, Threads, MXNet, Its exporter, OpenVINO, Symserve, Over MXNet"
-    print("|", " | ".join([*titles.split(", "), "Over the best", "int8"]), "|")
-    print("| --- " * 10 + "|")
+    rivals, charted = ("MXNet", "MXNet's exporter", "OpenVINO"), {}
+    print_head(
+        "Model", "Batch", "Threads", *rivals, "Symserve", "Over MXNet", "Over the best", "int8"
+    )
     for name, batch, threads in runs:
         with tempfile.TemporaryDirectory() as folder, on_cores(threads):
             times = measure(name, batch, threads, Path(folder), pythons)
         *peers, ours = times[:4]
         ratios = [f"{best / ours:.2f}x" for best in (peers[0], min(peers))]
         floats, int8 = ([f"{t:.2f}" for t in part] for part in (times[:4], times[4:]))
-        cells = [name, str(batch), str(threads), *floats, *ratios, "".join(int8)]
-        print("|", " | ".join(cells), "|", flush=True)
+        print_row(name, batch, threads, *floats, *ratios, "".join(int8))
+        if batch == threads == 1:
+            charted[f"{name} ({rivals[np.argmin(peers)]})"] = min(peers) / ours
+    return charted

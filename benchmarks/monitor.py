@@ -15,7 +15,7 @@ import onnx
 
 import symserve
 from benchmarks.conversion import resnet50
-from benchmarks.load import fetch, launched, rate
+from benchmarks.load import fetch, launched, megabytes, rate
 from benchmarks.networks import RANDOM, mlp, request_for
 from benchmarks.tables import print_head, print_row
 from tests.checkpoints import Sketch
@@ -44,9 +44,8 @@ def one_round(file, flags, body, headers, connections, seconds):
         fetch(f"{address}/v2/health/ready")
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forgets the peak of loading
         found = rate(f"{address}/v2/models/model/infer", body, headers, connections, seconds)
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        memory = megabytes(process), megabytes(process, "VmHWM")
         metrics = fetch(f"{address}/metrics").decode()
-    memory = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) / 976.6 for key in ("VmRSS", "VmHWM"))
     samples = re.findall(r"^symserve_monitor_samples_total\S+ (.*)", metrics, re.MULTILINE)
     return found, *memory, sum(map(float, samples))
 

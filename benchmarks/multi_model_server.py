@@ -11,13 +11,12 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
-import urllib.request
 import zipfile
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.load import fetch
 from benchmarks.peers import peer_python
 
 _NO_LOGS = '<Configuration><Loggers><Root level="off"/></Loggers></Configuration>'
@@ -86,16 +85,7 @@ def running(python, archive, *launcher, workers=1, management=None, **environmen
 
 def predict(url, image):
     """Waits for the server to start, too."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    request = urllib.request.Request(url, image, {"Content-Type": "image/jpeg"})
-    deadline = time.monotonic() + 120
-    while True:
-        try:
-            return json.load(opener.open(request, timeout=60))
-        except OSError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.5)
+    return json.loads(fetch(url, image, {"Content-Type": "image/jpeg"}))
 
 
 def free_addresses():

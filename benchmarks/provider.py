@@ -13,6 +13,7 @@ import onnx
 
 import symserve
 from benchmarks.models import CONFORMANCE, milliseconds, on_cores, require_models, stage, timed
+from benchmarks.tables import print_head, print_row
 from symserve.ops.plugins import load_plugins
 
 SOCKEYE = Path(__file__).parents[1] / "examples/sockeye/plugin.py"
@@ -51,8 +52,7 @@ def measure(file, inputs):
 def main():
     require_models()
     load_plugins([SOCKEYE])
-    print("| Model | Without, ms | With, ms | Gain | Start, s more |")
-    print("| --- " * 5 + "|")
+    print_head("Model", "Without, ms", "With, ms", "Gain", "Start, s more")
     untouched = 0
     for case in sorted((CONFORMANCE / "models").iterdir()):
         with tempfile.TemporaryDirectory() as folder, on_cores(1):
@@ -61,6 +61,6 @@ def main():
             untouched += 1
             continue
         without, with_, start = figures
-        cells = f"{without:.3g} | {with_:.3g} | {without / with_:.2f}x | {start:.2f}"
-        print(f"| {case.name} | {cells} |", flush=True)
+        gain = f"{without / with_:.2f}x"
+        print_row(case.name, f"{without:.3g}", f"{with_:.3g}", gain, f"{start:.2f}")
     print(f"\nIt takes no node of the other {untouched}.")

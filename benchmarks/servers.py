@@ -9,7 +9,6 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-import urllib.request
 import zipfile
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ import onnx
 import onnxruntime
 
 from benchmarks import multi_model_server
-from benchmarks.load import ON_SERVER_CORE, patiently, started
+from benchmarks.load import ON_SERVER_CORE, fetch, started
 from benchmarks.peers import peer_python
 
 WRAPPERS = Path(__file__).resolve().with_name("wrappers")
@@ -63,8 +62,10 @@ def start_triton(python, file, batch):
     """The server that comes inside PyTriton, without PyTriton's own hop to another process."""
     (home,) = python.parents[1].glob("lib/python*/site-packages/pytriton/tritonserver")
     packages, graph = home.parents[1], onnx.load(file).graph
-    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
-    shutil.copy(stubs / "triton_python_backend_stub", home / "backends/python")
+    if not (stub := home / "backends/python/triton_python_backend_stub").exists():
+        shutil.copy(
+            home / "python_backend_stubs" / sysconfig.get_python_version() / stub.name, stub
+        )
     config = ['backend: "python"', f"max_batch_size: {batch}"]
     for kind, (value,) in (("input", graph.input), ("output", graph.output)):
         dims = [dim.dim_value for dim in value.type.tensor_type.shape.dim[1:]]
@@ -104,14 +105,13 @@ def start_mms(python, file, batch):
         for name in ("for_mms.py", "inference.py"):
             contents.write(WRAPPERS / name, name)
     management = next(multi_model_server.free_addresses())
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with multi_model_server.running(
         python, archive, *ON_SERVER_CORE, management=management, MODEL=str(file), BATCH=str(batch)
     ) as url:
         # Only its management API can set a batch.
         query = f"url={archive.name}&model_name=tuned&batch_size={batch}&max_batch_delay=1"
         register = f"{management}/models?{query}&initial_workers=1&synchronous=true"
-        patiently(lambda: opener.open(register, b"").close())
+        fetch(register, b"")
         yield url.removesuffix("model") + "tuned"
 
 

@@ -19,6 +19,7 @@ import symserve
 from benchmarks import multi_model_server
 from benchmarks.load import ON_SERVER_CORE, fetch, rate, started
 from benchmarks.models import stage
+from benchmarks.tables import figure, print_head, print_row
 from tests.photos import photo, saved
 
 MODELS = {"ResNet-50": "gluon_resnet50_v1", "MobileNetV2": "gluon_mobilenetv2"}
@@ -105,15 +106,14 @@ def compare(case, folder, python):
 
 def main():
     python, ratios = multi_model_server.install(), {}
-    print("| Model | Connections | Multi Model Server | Symserve | Ratio | int8 | Ratio |")
-    print("| --- " * 7 + "|")
+    print_head("Model", "Connections", "Multi Model Server", "Symserve", "Ratio", "int8", "Ratio")
     for name, case in MODELS.items():
         with tempfile.TemporaryDirectory() as folder:
             results = compare(case, Path(folder), python)
         for connections, (*ours, peer) in results.items():
-            cells = " | ".join(f"{each:.1f} | {each / peer:.2f}x" for each in ours)
-            print(f"| {name} | {connections} | {peer:.1f} | {cells} |", flush=True)
+            cells = [cell for each in ours for cell in (figure(each), f"{each / peer:.2f}x")]
+            print_row(name, connections, figure(peer), *cells)
         *ours, peer = results[max(CONNECTIONS)]
         for precision, each in zip(("float32", "int8"), ours, strict=True):
-            ratios[f"JPEG to labels, {name} in {precision}, over Multi Model Server"] = each / peer
+            ratios[f"JPEG, {name}, {precision} (Multi Model Server)"] = each / peer
     return ratios

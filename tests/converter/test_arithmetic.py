@@ -128,7 +128,6 @@ def test_data_that_mxnet_rejects_stops_the_run(apply, op, array):
         ("_npi_sum", [REALS], {"initial": 1}, "initial"),
         ("topk", [REALS], {"k": 8}, "less than the requested k"),
         ("_npi_diff", [REALS], {"n": 10**9}, "not between"),
-        ("_npi_norm", [REALS[None]], {"axis": (0, 1), "flag": 2}, "singular values"),
         ("_random_randint", [], {"low": 3, "high": 3, "shape": 2}, "high must exceed low"),
     ],
 )

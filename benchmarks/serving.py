@@ -19,9 +19,7 @@ import onnx
 
 from benchmarks.arrivals import latencies
 from benchmarks.load import COUNTER, check, fetch, rate
-from benchmarks.load import started as started
 from benchmarks.networks import RANDOM, answer, cnn, mlp, request_for
-from benchmarks.networks import build as build
 from benchmarks.servers import MOSEC, PEERS, SYMSERVE, Server
 from benchmarks.tables import print_head, print_row
 

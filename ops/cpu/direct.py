@@ -4,22 +4,24 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symserve.ops.cpu.product import Ahead, Epilogue, multiply, panel_vectors, tile_rows
-from symserve.ops.cpu.windows import Number, Slide, padded, parts
+from symserve.ops.cpu.windows import Number, Slide, parts
 from symserve.ops.jit.code import Int, Variable, loop, when
 from symserve.ops.jit.kernel import Worker, kernel
 from symserve.ops.jit.vectors import Floats, Vector, lanes
 from symserve.ops.program import Address, Step
 
-#: Floats of weights that stay in the first-level cache, and of windows that stay in the second.
-PANEL_FLOATS, BLOCK_FLOATS = 8 << 10, 96 << 10
-LEAST_ROWS, MOST_ROWS = 48, 192
-PRODUCTS_A_WORKER = 1 << 19
+#: Weights that stay in the first-level cache, and windows that stay in the second.
+_PIECE_FLOATS, _BLOCK_FLOATS = 8 << 10, 96 << 10
+_LEAST_ROWS, _MOST_ROWS = 48, 192
+_PRODUCTS_A_WORKER = 1 << 19
 
 
 class Convolution(NamedTuple):
     source: Number
     slide: Slide
     weights: Number
+    #: From one panel of the weights to the next.
+    panel_floats: Number
     #: Padded to whole vectors.
     filters: Number
     #: The epilogue's operands and results.
@@ -31,37 +33,48 @@ class Blocks(NamedTuple):
 
     rows: Number
     count: Number
+    #: How much of a row is multiplied at a time.
     depth: Number
     #: Each worker has this many floats of its own, from `workspace` on.
     floats: Number
     workspace: Number
 
 
-def split(rows: int, most: int, panels: int, workers: int) -> tuple[int, int]:
-    """The height and number of even blocks, whose panels the workers can share evenly."""
+def split(job: Convolution, rows: int, most: int, depth: int, threads: int) -> tuple[int, int, int]:
+    """The height and number of even blocks, and of the workers that can share them evenly."""
+    workers = max(1, min(threads, rows * depth * job.filters // _PRODUCTS_A_WORKER))
     count = parts(rows, most)
-    if panels % workers:
+    if job.filters // (panel_vectors(job.filters) * lanes()) % workers:
         count = parts(count, workers) * workers
-    return parts(rows, count), parts(rows, parts(rows, count))
+    height = parts(rows, count)
+    return height, parts(rows, height), workers
 
 
 def convolve(
     job: Convolution, epilogue: Epilogue, workspace: Address, threads: int
 ) -> tuple[Step, int]:
     """The step, and the floats of workspace that it needs."""
-    slide, vectors = job.slide, panel_vectors(job.filters)
-    width, depth = vectors * lanes(), slide.taps * slide.channels
-    gathers = any(
-        axis[2:] != (1, 1, axis.dilation, 0) or axis.size != axis.results for axis in slide[1:3]
-    )
-    workers = max(1, min(threads, slide.pixels * depth * job.filters // PRODUCTS_A_WORKER))
-    most = min(max(BLOCK_FLOATS // depth, LEAST_ROWS), MOST_ROWS)
-    rows, count = split(slide.pixels, most, job.filters // width, workers)
-    floats = rows * (width + gathers * _window_pitch(padded(depth)))
-    chunk = parts(depth, parts(depth, PANEL_FLOATS // width))
-    blocks = Blocks(rows, count, chunk, floats, workspace)
+    vectors = panel_vectors(job.filters)
+    job = _without_idle_taps(job, width := vectors * lanes())
+    slide, depth = job.slide, job.slide.taps * job.slide.channels
+    gathers = not (slide.down.is_identity and slide.across.is_identity)
+    most = min(max(_BLOCK_FLOATS // depth, _LEAST_ROWS), _MOST_ROWS)
+    rows, count, workers = split(job, slide.pixels, most, depth, threads)
+    floats = rows * (width + gathers * _window_pitch(depth))
+    piece = parts(depth, parts(depth, _PIECE_FLOATS // width))
+    blocks = Blocks(rows, count, piece, floats, workspace)
     step = _direct(workers, job, blocks, vectors=vectors, epilogue=epilogue, gathers=gathers)
     return step, workers * floats
+
+
+def _without_idle_taps(job: Convolution, width: int) -> Convolution:
+    """On a small map, whole rows of a wide window may never leave the padding."""
+    down = job.slide.down
+    first = min(down.taps - 1, max(0, parts(-down.start(down.results - 1), down.dilation)))
+    last = min(down.taps - 1, max(first, (down.size - 1 + down.padding) // down.dilation))
+    down = down._replace(taps=last + 1 - first, padding=down.padding - first * down.dilation)
+    skipped = first * job.slide.across.taps * job.slide.channels * width
+    return job._replace(slide=job.slide._replace(down=down), weights=job.weights.plus(skipped))
 
 
 def _window_pitch(depth: Number) -> Number:
@@ -96,33 +109,41 @@ def _direct(
         matrix = windows if gathers else job.source + first * pitch
         rate = parts(Int.of(width), parts(rows, tile_rows(vectors)))
         for done in loop(0, depth, blocks.depth):
-            weights = job.weights + (panel * depth + done) * width
-            chunk = (depth - done).at_most(blocks.depth)
+            weights = job.weights + (panel * job.panel_floats + done * width)
+            piece = (depth - done).at_most(blocks.depth)
 
             def finish(top: Int, bottom: Int) -> None:
-                with when((done + chunk).equals(depth)):
+                with when((done + piece).equals(depth)):
                     for row in loop(top, bottom):
                         offset = (first + row) * job.filters + channel
+                        later = offset + 2 * tile_rows(vectors) * job.filters
                         for lane in range(0, width, lanes()):
                             total = sums[row * width + lane]
                             epilogue.apply(job.tensors, total, offset + lane, channel + lane)
-                            later = offset + 2 * tile_rows(vectors) * job.filters
                             epilogue.prefetch(job.tensors, later + lane)
 
-            ahead = Ahead(Variable(weights + chunk * width), rate)
-            multiply(matrix + done, pitch, rows, weights, chunk, sums, done, ahead, vectors, finish)
+            ahead = Ahead(Variable(weights + piece * width), rate)
+            multiply(matrix + done, pitch, rows, weights, piece, sums, done, ahead, vectors, finish)
 
 
 def _gather(source: Floats, slide: Slide, pixel: Int, window: Floats) -> None:
     """Each tap's channels follow the last one's, and write over its padding."""
-    image, top, left = slide.locate(pixel)
+    (image, top, left), across = slide.locate(pixel), slide.across
+    right = left + (across.taps - 1) * across.dilation
+    is_simple = (left >= 0) & (right < across.size) & (slide.channels <= lanes())
     for i in loop(0, slide.down.taps):
         row = top + i * slide.down.dilation
-        for j in loop(0, slide.across.taps):
-            column = left + j * slide.across.dilation
-            inside = row.within(slide.down.size) & column.within(slide.across.size)
-            target = window + (i * slide.across.taps + j) * slide.channels
-            place = source + slide.offset(image, row, column)
+        places, targets = (
+            source + slide.offset(image, row, left),
+            window + i * across.taps * slide.channels,
+        )
+        is_quick = is_simple & row.within(slide.down.size)
+        with when(is_quick):  # as in a first layer, where testing each tap would cost the most
+            for j in loop(0, across.taps):
+                targets[j * slide.channels] = places[j * across.dilation * slide.pitch]
+        for j in loop(0, is_quick.choose(Int.of(0), across.taps)):
+            inside = row.within(slide.down.size) & (left + j * across.dilation).within(across.size)
+            place, target = places + j * across.dilation * slide.pitch, targets + j * slide.channels
             with when(inside):
                 for channel in loop(0, slide.channels, lanes()):
                     target[channel] = place[channel]

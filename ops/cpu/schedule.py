@@ -15,7 +15,7 @@ from symserve.ops.cpu.windows import padded
 from symserve.ops.program import Address, Planner, Program, Shape, Step
 
 #: A batch is run a few images at a time, so that what one layer writes is in cache for the next.
-PASS_FLOATS = 16 << 20
+PASS_FLOATS = 8 << 20
 _COPY = Formula((), (0,))
 
 
@@ -157,6 +157,7 @@ class _Schedule:
             self._placed[layer.operands[0]].address,
             layer.window.over(self._shapes[layer.operands[0]]),
             Address.of(layer.weights),
+            layer.weights[0].size,
             padded(layer.filters),
             [tensor.address for tensor in tensors],
         )

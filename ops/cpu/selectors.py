@@ -20,6 +20,10 @@ _LEFT_ALONE = SPATIAL | names("DequantizeLinear Erf Pow QuantizeLinear ReduceMea
 class _Growing(Selector):
     """Grows through every node that it can take, and keeps the group if it pays."""
 
+    #: Or in an unrolled network each group would first grow through all of it, and then be cut.
+    most: int
+    _size = 1
+
     def can_take(self, node: Node) -> bool:
         raise NotImplementedError
 
@@ -32,9 +36,14 @@ class _Growing(Selector):
         return bool(node.notes[key])
 
     def select_input(self, node: Node, producer: Node) -> bool:
-        return _Growing.select(self, producer)
+        joins = self._size < self.most and _Growing.select(self, producer)
+        self._size += joins
+        return joins
 
     select_output = select_input  # type: ignore[assignment]
+
+    def reset(self) -> None:
+        self._size = 1
 
     def filter(self, candidates: list[Node]) -> Iterable[Node]:
         if self.pays(candidates) and _has_vectors():
@@ -46,6 +55,8 @@ class _Growing(Selector):
 
 class Convolutions(_Growing):
     """Regions of images, where Winograd's method saves more than changing the layout costs."""
+
+    most = 2048
 
     def select(self, node: Node) -> bool:
         return node.op_type == "Conv" and super().select(node) and _saving(node) > 0
@@ -60,6 +71,8 @@ class Convolutions(_Growing):
 
 class Chains(_Growing):
     """Elementwise operators in a row: one call and one pass over memory, in place of one each."""
+
+    most = 32
 
     def can_take(self, node: Node) -> bool:
         return as_elementwise(node) is not None

@@ -19,6 +19,10 @@ class Axis(NamedTuple):
     dilation: Number
     padding: Number
 
+    @property
+    def is_identity(self) -> bool:
+        return (self.taps, self.stride, self.padding, self.results) == (1, 1, 0, self.size)
+
     def start(self, result: Number) -> Number:
         return result * self.stride - self.padding
 

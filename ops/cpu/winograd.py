@@ -10,7 +10,7 @@ times the memory, and at small batches reading them would cost all that the meth
 from collections.abc import Callable, Sequence
 
 from symserve.ops.cpu.costs import winograd_saving
-from symserve.ops.cpu.direct import PRODUCTS_A_WORKER, Blocks, Convolution, split
+from symserve.ops.cpu.direct import Blocks, Convolution, split
 from symserve.ops.cpu.product import Ahead, Epilogue, multiply, panel_vectors, tile_rows
 from symserve.ops.cpu.windows import Number, Slide, parts
 from symserve.ops.jit.code import Int, Variable, Words, loop, when
@@ -23,7 +23,8 @@ A, B = 0.625, 1.5
 TILE, POINTS = 4, 6
 #: Lagrange's denominators. Dividing the inputs by them spares the filters, which are done oftener.
 _AT_0, _AT_A, _AT_B = (A * B) ** 2, 2 * A**2 * (A**2 - B**2), 2 * B**2 * (B**2 - A**2)
-TILE_FLOATS, LEAST_TILES, MOST_TILES, PIECE_FLOATS = 2 << 10, 64, 128, 4 << 10
+#: Tiles share the cost of evaluating the filters. Channels are taken in pieces of `_DEPTH`.
+_MOST_TILES, _DEPTH = 128, 64
 #: Keeps the planes of the 36 points from falling on the same sets of a cache.
 _SKEW = 16
 
@@ -84,14 +85,11 @@ def convolve(
     """
     slide, vectors, tiles = job.slide, panel_vectors(job.filters), tiles_of(job.slide)
     width = vectors * lanes()
-    products = tiles * POINTS**2 * slide.channels * job.filters
-    workers = max(1, min(threads, products // PRODUCTS_A_WORKER))
-    most = TILE_FLOATS // slide.pitch if slide.pitch <= 64 else LEAST_TILES
-    rows, count = split(tiles, min(most, MOST_TILES), job.filters // width, workers)
-    depth = parts(slide.channels, parts(slide.channels, PIECE_FLOATS // width))
-    floats = POINTS**2 * (rows * (slide.pitch + width) + 2 * _SKEW) + POINTS * (
-        depth * width + _SKEW
-    )
+    rows, count, workers = split(job, tiles, _MOST_TILES, POINTS**2 * slide.channels, threads)
+    # With so few tiles that each weight is used once, it should not leave the nearest cache.
+    depth = min(slide.pitch, _DEPTH) if rows > tile_rows(vectors) else lanes()
+    planes = parts(slide.pitch, depth) * (rows * depth + _SKEW) + rows * width + _SKEW
+    floats = POINTS**2 * planes + POINTS * (depth * width + _SKEW)
     blocks = Blocks(rows, count, depth, floats, workspace)
     step = _winograd(workers, job, blocks, zeros, vectors=vectors, epilogue=epilogue)
     return step, workers * floats
@@ -108,12 +106,12 @@ def _winograd(
     epilogue: Epilogue,
 ) -> None:
     slide, width = job.slide, vectors * lanes()
-    panels, panel_floats = job.filters // width, 9 * slide.channels * width
-    input_plane, sum_plane = (blocks.rows * floats + _SKEW for floats in (slide.pitch, width))
+    panels, tap = job.filters // width, slide.channels * width
+    input_plane, sum_plane = (blocks.rows * floats + _SKEW for floats in (blocks.depth, width))
     filter_plane = blocks.depth * width + _SKEW
-    inputs = blocks.workspace + worker.number * blocks.floats
-    sums = inputs + POINTS**2 * input_plane
-    filters = sums + POINTS**2 * sum_plane
+    filters = blocks.workspace + worker.number * blocks.floats
+    sums = filters + POINTS * filter_plane
+    inputs = sums + POINTS**2 * sum_plane  # by piece, point, tile and channel: as they are read
     start, stop = worker.share(blocks.count * panels)
     for item in loop(start, stop):
         block, panel = divmod(item, panels)
@@ -121,25 +119,33 @@ def _winograd(
         rows = (tiles_of(slide) - first).at_most(blocks.rows)
         with when(item.equals(start) | panel.equals(0)):
             for row in loop(0, rows):
-                _evaluate_tile(job, first + row, zeros, inputs + row * slide.pitch, input_plane)
+                planes = inputs + row * blocks.depth
+                _evaluate_tile(job, first + row, zeros, planes, input_plane, blocks.depth)
 
-        weights = job.weights + panel * panel_floats
-        turns = parts(rows, tile_rows(vectors)) * POINTS**2
-        ahead = Ahead(Variable(weights + panel_floats), parts(Int.of(9 * width), turns))
-        for done in loop(0, slide.channels, blocks.depth):
+        rate = parts(Int.of(width // 4), parts(rows, tile_rows(vectors)))
+        for piece in loop(0, parts(slide.channels, blocks.depth)):
+            done = piece * blocks.depth
             depth = (slide.channels - done).at_most(blocks.depth)
-            for i in loop(0, POINTS):
-                piece = weights + done * width
-                _evaluate_filters(
-                    piece, slide.channels * width, depth * width, i, filters, filter_plane
+            weights = job.weights + (panel * job.panel_floats + done * width)
+            is_last = (done + depth).equals(slide.channels)
+            following = weights + (depth * width + is_last.choose(8 * tap, Int.of(0)))
+            for point in loop(0, POINTS**2):
+                i, j = divmod(point, POINTS)
+                with when(j.equals(0)):
+                    _evaluate_filters(weights, tap, depth * width, i, filters, filter_plane)
+                # Each of the 36 products fetches a quarter of one of the next piece's nine taps.
+                quarter = following + (point // 4 * tap + point % 4 * blocks.depth * (width // 4))
+                multiply(
+                    inputs + (piece * POINTS**2 + point) * input_plane,
+                    blocks.depth,
+                    rows,
+                    filters + j * filter_plane,
+                    depth,
+                    sums + point * sum_plane,
+                    done,
+                    Ahead(Variable(quarter), rate),
+                    vectors,
                 )
-                for j in loop(0, POINTS):
-                    point = i * POINTS + j
-                    matrix, totals = inputs + (point * input_plane + done), sums + point * sum_plane
-                    evaluated = filters + j * filter_plane
-                    multiply(
-                        matrix, slide.pitch, rows, evaluated, depth, totals, done, ahead, vectors
-                    )
 
         for row in loop(0, rows):
             tile = sums + row * width
@@ -157,7 +163,9 @@ def _corner(slide: Slide, tile: Int) -> tuple[Int, Int, Int]:
     return image, row * TILE, column * TILE
 
 
-def _evaluate_tile(job: Convolution, tile: Int, zeros: Floats, planes: Floats, plane: Int) -> None:
+def _evaluate_tile(
+    job: Convolution, tile: Int, zeros: Floats, planes: Floats, plane: Int, depth: Int
+) -> None:
     slide, pixels = job.slide, Words.on_stack(POINTS**2)
     image, top, left = _corner(slide, tile)
     for i in loop(0, POINTS):
@@ -170,8 +178,9 @@ def _evaluate_tile(job: Convolution, tile: Int, zeros: Floats, planes: Floats, p
         values = _along_both(
             _inputs_at_points, lambda i, j: Floats.at(pixels[i * POINTS + j])[channel]
         )
+        piece, within = divmod(channel, depth)
         for point, value in enumerate(values):
-            planes[point * plane + channel] = value
+            planes[(piece * POINTS**2 + point) * plane + within] = value
 
 
 def _evaluate_filters(

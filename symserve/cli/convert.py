@@ -75,7 +75,7 @@ def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> Non
         gc.collect()
         step("running it once")
         try:
-            session = Session(draft, optimize=nodes <= _MOST_NODES_TO_OPTIMIZE)
+            session = Session(draft, optimize=nodes <= _MOST_NODES_TO_OPTIMIZE, accelerate=False)
         except ModelError as error:
             raise ConversionError(
                 str(error).replace(str(draft), f"{model}: its conversion")

@@ -136,6 +136,16 @@ def test_rounding_up_and_same_padding(op):
         assert_agree(session, model, {"in0": s.rng.random((1, 16, side, side), "f4")})
 
 
+@pytest.mark.parametrize("pads", [[6] * 4, [12, 0, 0, 12], [0, 12, 12, 0], [30, 30, 0, 0]])
+def test_windows_that_lie_mostly_in_the_padding(pads):
+    s = Sketch(0)
+    x = s.conv(s.input((2, 16, 3, 3)), 128, pads=[1] * 4)
+    model = s.model([s.conv(x, 128, dilations=[6, 6], strides=[2, 1], pads=pads)])
+    session = ours(model)
+    for side in (1, 3, 7, 13):
+        assert_agree(session, model, {"in0": s.rng.random((2, 16, side, side), "f4")})
+
+
 def test_inputs_that_do_not_suit_are_refused():
     s = Sketch(0)
     x = s.conv(s.input((1, 16, 8, 8)), 16)

@@ -54,7 +54,7 @@ class Attachment:
         with Reading() as reading:
             nodes = read_nodes(graph, reading)
             partition = Partition(nodes, [node for node in nodes if node.is_assigned])
-            for claimant in self._claimants:
+            for claimant in (c for c in self._claimants if len(nodes) <= c.largest_graph):
                 options = abi.OrtNodeFusionOptions(abi.VERSION, not claimant.is_operator)
                 with blaming(claimant.name):
                     groups = partition.claim(claimant.selector)

@@ -1,5 +1,6 @@
 """Choose the groups of nodes that a provider runs, as MXNet's CustomOpSelector does."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -43,6 +44,8 @@ class Claimant(NamedTuple):
     compile: Compiler
     #: Whether its groups are single custom operators, which take even constants at each run.
     is_operator: bool = False
+    #: In nodes. onnxruntime walks the whole graph for each group, so many small ones load slowly.
+    largest_graph: int = sys.maxsize
 
 
 #: Users' own, in the order in which they choose. They go before the built-in ones.

@@ -27,6 +27,6 @@ def _detection(group: Group) -> Planner:
 
 ACCELERATORS = [
     Claimant("convolutions", Convolutions, partial(_network, channels_last=True)),
-    Claimant("elementwise", Chains, partial(_network, channels_last=False)),
+    Claimant("elementwise", Chains, partial(_network, channels_last=False), largest_graph=4000),
     Claimant("detection", Detection, _detection),
 ]

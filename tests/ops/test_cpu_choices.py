@@ -64,6 +64,17 @@ def test_chains(ops, expected):
     assert taken(s.model([x])) == expected
 
 
+@pytest.mark.parametrize(("steps", "is_fused"), [(100, True), (1100, False)])
+def test_an_unrolled_network_is_fused_step_by_step_unless_it_is_huge(steps, is_fused):
+    s = Sketch(0)
+    x = cell = s.input((1, 16))
+    for _ in range(steps):
+        x = s.add("Sin", [x])
+        cell = s.add("Mul", [s.add("Sigmoid", [x]), cell])
+        x = s.add("Tanh", [cell])
+    assert taken(s.model([x])) == [["Sigmoid", "Mul", "Tanh"]] * steps * is_fused
+
+
 def test_kernels_are_cached_and_a_damaged_or_unwritable_cache_does_no_harm(tmp_path):
     s = Sketch(0)
     onnx.save(

@@ -3,12 +3,13 @@
 import contextlib
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import onnxruntime
 
+from symserve.arrays import Array
 from symserve.device import Device
 from symserve.errors import ModelError
 from symserve.ops import driver
@@ -33,6 +34,10 @@ class Engine(onnxruntime.InferenceSession):  # type: ignore[misc]
     attachments: Sequence[Attachment] = ()
     #: Why `auto` chose its device, if it did the choosing.
     choice: str | None = None
+
+    def run_unchecked(self, outputs: Sequence[str], feed: Mapping[str, Array]) -> list[Array]:
+        """`run`, less its checks in Python, which take half as long as a small model does."""
+        return self._sess.run(outputs, feed, None)  # type: ignore[no-any-return]
 
     @property
     def claims(self) -> list[Claim]:

@@ -26,6 +26,8 @@ MAX_BATCH_ROWS = 64
 MAX_BATCH_BYTES = 4 << 20
 #: A run this short costs less than handing it to a thread, so it runs on the event loop.
 INLINE_SECONDS = 0.0005
+#: When waiting for company has found none, this many requests to a quick model do not wait.
+_LONE_RUNS = 7
 _MAX_KNOWN_SHAPES = 1024
 
 Outcome = Sequence[Array] | Exception
@@ -74,6 +76,7 @@ class Batcher:
             partial(_kind_and_rows, session, batches, self._limits.rows)
         )
         self.busy = False
+        self._lone_runs = 0
         self._worker: ThreadPoolExecutor | None = None
         #: By kind of job, the most rows that have been seen to run quickly.
         self._quick_rows: dict[Hashable, int] = {}
@@ -87,10 +90,14 @@ class Batcher:
         job.kind, job.rows = self._classify(key)
         job.queued_at = perf_counter()
         self.queue.append(job)
-        if not self.busy:
-            self.busy = True
-            # After the loop has read every socket that is ready, so that those requests join.
-            asyncio.get_running_loop().call_soon(self._run_next)
+        if self.busy:
+            return
+        self.busy = True
+        if self._lone_runs:
+            self._lone_runs -= 1
+            self._run_next()
+        else:  # after the loop has read every socket that is ready, so that those requests join
+            asyncio.get_running_loop().call_soon(self._run_gathered)
 
     def expire(self) -> None:
         """End the jobs that are abandoned or overdue, which a long run would leave waiting."""
@@ -109,6 +116,11 @@ class Batcher:
         if worker := self._worker:
             self._worker = None
             worker.shutdown(wait=False)
+
+    def _run_gathered(self) -> None:
+        if len(self.queue) == 1 and self.queue[0].kind in self._quick_rows:
+            self._lone_runs = _LONE_RUNS
+        self._run_next()
 
     def _run_next(self) -> None:
         batch, rows = self._take_batch()
@@ -166,6 +178,9 @@ class Batcher:
         try:
             if len(batch) > 1:
                 feed = {name: np.concatenate([job.inputs[name] for job in batch]) for name in feed}
+            for name, array in feed.items():
+                if not array.flags.aligned:  # a view of a request's body
+                    feed[name] = array.copy()
             results = self.session.execute(feed, outputs)
             outcomes: list[Outcome] = _split(results, batch) if len(batch) > 1 else [results]
         except Exception as error:

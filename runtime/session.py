@@ -91,7 +91,7 @@ class Session:
     def execute(self, feed: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
         """`run`, for inputs that have been checked."""
         try:
-            return self._engine.run(outputs, feed)  # type: ignore[no-any-return]
+            return self._engine.run_unchecked(outputs, feed)
         except ENGINE_ERRORS as error:
             known = " and ".join(f"{n} {list(s)}" for n, s in (self.example_shapes or {}).items())
             hint = f" (it does run on shapes such as {known})" if known else ""

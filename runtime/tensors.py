@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ class TensorSpec:
     dtype: np.dtype[Any]
     #: A name or None is a free axis. The whole is None if the model does not even state a rank.
     shape: tuple[int | str | None, ...] | None
+    #: NumPy's letter for the type, which is asked for with every request.
+    kind: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", self.dtype.kind)
 
     def __str__(self) -> str:
         return f"{'string' if self.dtype == object else self.dtype} {self.shape_text}"
@@ -49,18 +54,19 @@ class TensorSpec:
 
     def cast(self, array: Array) -> Array:
         """The array in this tensor's type. Floats may round; any other change is an error."""
-        kind = self.dtype.kind
-        if array.dtype.kind not in ("OU" if kind == "O" else "biuf"):
+        if array.dtype is self.dtype:
+            return array
+        if array.dtype.kind not in ("OU" if self.kind == "O" else "biuf"):
             raise InputError(f"input {self.name!r} holds {array.dtype} values; expected {self}")
         try:
-            result = _RAISING.copy().run(array.astype, self.dtype, copy=False)
-            if kind in "fO" or result is array or np.array_equal(result, array):
+            result = _RAISING.copy().run(array.astype, self.dtype)
+            if self.kind in "fO" or np.array_equal(result, array):
                 return result
         except FloatingPointError:
             pass
         with np.errstate(all="ignore"):
             result = array.astype(self.dtype)
-        changed = np.isinf(result) > np.isinf(array) if self.dtype.kind == "f" else result != array
+        changed = np.isinf(result) > np.isinf(array) if self.kind == "f" else result != array
         if not changed.any():  # a signalling NaN, which stays a NaN
             return result
         raise self.misfit(array[changed][0].item())

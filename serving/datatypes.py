@@ -44,17 +44,19 @@ _LENGTH = struct.Struct("<I")
 
 def from_json(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> Array:
     """`text` is an array that is flat, or nested exactly as `shape` says."""
-    if text[0] != _BRACKET:
-        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
-    if nested := text.find(_BRACKET, 1) > 0:
-        _check_nesting(text, spec, shape)
-    if len(text) <= PIECE_BYTES or spec.dtype == object:
+    if len(text) <= PIECE_BYTES and text.rfind(_BRACKET) == 0:
         array = _values(text, spec)
+    elif text[0] != _BRACKET:
+        raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
     else:
-        array = np.concatenate([_values(piece, spec) for piece in _pieces(text, nested)])
-    if array.size != math.prod(shape):
-        raise _wrong_length(spec, shape, f"{array.size} values", math.prod(shape))
-    return array.reshape(shape)
+        if nested := text.find(_BRACKET, 1) > 0:
+            _check_nesting(text, spec, shape)
+        pieces = [text] if spec.dtype == object else _pieces(text, nested)
+        array = np.concatenate([_values(piece, spec) for piece in pieces])
+    try:
+        return array.reshape(shape)
+    except ValueError:
+        raise _wrong_length(spec, shape, f"{array.size} values", math.prod(shape)) from None
 
 
 def to_json(array: Array) -> bytes:
@@ -74,16 +76,16 @@ def to_json(array: Array) -> bytes:
 
 def from_binary(data: memoryview, spec: TensorSpec, shape: Sequence[int]) -> Array:
     count = math.prod(shape)
-    if spec.dtype.kind == "O":
+    if spec.kind == "O":
         texts = _unpack_texts(data, spec, count)
         if len(texts) != count:
             raise _wrong_length(spec, shape, f"{len(texts)} values", count)
         return np.array(texts, object).reshape(shape)
     if len(data) != count * spec.dtype.itemsize:
         raise _wrong_length(spec, shape, f"{len(data)} bytes", count * spec.dtype.itemsize)
-    if spec.dtype.kind == "b":
+    if spec.kind == "b":
         return spec.cast(np.ndarray(shape, np.uint8, data))
-    return np.ndarray(shape, spec.dtype, data.tobytes())  # a copy, which unlike the body is aligned
+    return np.ndarray(shape, spec.dtype, data)
 
 
 def to_binary(array: Array) -> bytes:
@@ -93,13 +95,23 @@ def to_binary(array: Array) -> bytes:
 
 
 def _values(text: bytes, spec: TensorSpec) -> Array:
-    data = _parse(text, spec)
+    try:
+        # A parser serves one document at a time, and keeps the memory of its largest.
+        parser = _PARSER if len(text) <= _LONGEST_FOR_SHARED_PARSER else simdjson.Parser()
+        try:
+            data: Any = parser.parse(text)
+        except RuntimeError:
+            data = simdjson.Parser().parse(text)
+    except (RuntimeError, ValueError) as error:
+        bare = b"NaN" in text or b"Infinity" in text
+        cause = 'write "NaN", "Infinity" and "-Infinity" in quotes' if bare else error
+        raise InputError(f"the data of input {spec.name!r} is not JSON: {cause}") from None
     try:  # numbers go straight into a buffer, without becoming Python objects
-        code, dtype = _BUFFERS[spec.dtype.kind]
+        code, dtype = _BUFFERS[spec.kind]
         array = np.frombuffer(data.as_buffer(of_type=code), dtype)
     except (KeyError, TypeError, ValueError):
         items = (_element(item, spec) for item in _flattened(data))
-        array = np.fromiter(items, float if spec.dtype.kind == "f" else spec.dtype)
+        array = np.fromiter(items, float if spec.kind == "f" else spec.dtype)
     return spec.cast(array)
 
 
@@ -119,20 +131,6 @@ def _pieces(text: bytes, nested: bool) -> Iterator[bytes]:
         yield b"".join([opening, piece, b"]" * depth])
         start = end + 1
     yield b"[" * depth + text[start:]
-
-
-def _parse(text: bytes, spec: TensorSpec) -> JsonArray:
-    try:
-        # A parser serves one document at a time, and keeps the memory of its largest.
-        parser = _PARSER if len(text) <= _LONGEST_FOR_SHARED_PARSER else simdjson.Parser()
-        try:
-            return parser.parse(text)  # type: ignore[return-value]
-        except RuntimeError:
-            return simdjson.Parser().parse(text)  # type: ignore[return-value]
-    except (RuntimeError, ValueError) as error:
-        bare = b"NaN" in text or b"Infinity" in text
-        cause = 'write "NaN", "Infinity" and "-Infinity" in quotes' if bare else error
-        raise InputError(f"the data of input {spec.name!r} is not JSON: {cause}") from None
 
 
 def _check_nesting(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> None:
@@ -159,7 +157,7 @@ def _flattened(data: JsonArray) -> Iterator[object]:
 
 def _element(item: object, spec: TensorSpec) -> object:
     """One value, where the data is not all numbers of the tensor's own kind."""
-    kind = spec.dtype.kind
+    kind = spec.kind
     if isinstance(item, str) and (kind == "O" or (kind == "f" and item in _NON_FINITE)):
         return item if kind == "O" else _NON_FINITE[item]
     if kind == "b" and isinstance(item, int) and item in (0, 1):

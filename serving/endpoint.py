@@ -118,7 +118,7 @@ class _Request(Job):
             return spawn(self._encode_in_thread(outcome))
         try:
             headers, body = self.codec.encode(self.wanted, outcome)
-            coding = asked_coding(self.fields.get(b"accept-encoding"))
+            coding = (accepted := self.fields.get(b"accept-encoding")) and asked_coding(accepted)
             if len(body) > UNCOUNTED_BYTES:
                 if coding:
                     return spawn(self._encode_in_thread(outcome))

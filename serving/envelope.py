@@ -6,6 +6,7 @@ first, and what remains is parsed and checked only once.
 
 import math
 import re
+from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,8 @@ MAX_EMPTY_EXTENT = 1 << 24
 
 #: Far more inputs and outputs than any model has, and far fewer than would strain memory.
 _MOST_OBJECTS = 1 << 16
+
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 256, 4096
 
 _DATA = re.compile(rb'"data"\s*:\s*\[')
 _QUOTE, _COMMA, _END_OF_ARRAY, _END_OF_OBJECT = b'",]}'
@@ -90,6 +93,37 @@ class Envelope(NamedTuple):
     #: For each output, how many top classes are wanted in its place. Empty if none are.
     classes: tuple[int, ...] = ()
     id: str | None = None
+
+
+class Envelopes:
+    """Reads those of one model, and remembers them. Several threads may use it."""
+
+    def __init__(self, session: Session, depth: int) -> None:
+        self._read = partial(read_envelope, session=session, depth=depth)
+        self._recall = lru_cache(_MOST_REMEMBERED)(self._read)
+        #: The latest with one array at most: its text before and after that, or else all of it.
+        self._latest: tuple[bytes, bytes, Envelope] | None = None
+
+    def read(self, text: bytes) -> tuple[Envelope, list[bytes]]:
+        """The envelope, and the arrays that were cut out of it."""
+        if latest := self._latest:
+            before, after, envelope = latest
+            if not after:
+                if text == before:
+                    return envelope, []
+            elif text.startswith(before) and text.endswith(after):
+                array = text[len(before) - 1 : 1 - len(after)]
+                if array and _QUOTE not in array:  # or further keys would stand there
+                    return envelope, [array]
+        rest, arrays = cut_arrays(text)
+        if len(rest) > _LONGEST_REMEMBERED:
+            return self._read(rest, len(arrays)), arrays
+        envelope = self._recall(rest, len(arrays))
+        if not arrays:
+            self._latest = text, b"", envelope
+        elif len(arrays) == 1 and len(sides := rest.split(_CUT % 0)) == 2:
+            self._latest = sides[0] + b"[", b"]" + sides[1], envelope
+        return envelope, arrays
 
 
 def cut_arrays(text: bytes) -> tuple[bytes, list[bytes]]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -20,7 +19,7 @@ from symserve.serving.datatypes import (
     to_binary,
     to_json,
 )
-from symserve.serving.envelope import Envelope, Source, cut_arrays, read_envelope
+from symserve.serving.envelope import Envelope, Envelopes, Source
 from symserve.serving.triton import classify
 
 #: The header that tells where the JSON ends and binary tensors begin.
@@ -28,7 +27,7 @@ _JSON_LENGTH = b"inference-header-content-length"
 _BINARY = (b"content-type", b"application/octet-stream")
 #: What takes about a millisecond to decode: plain numbers, binary ones, and values one by one.
 _QUICK_JSON_BYTES, _QUICK_BINARY_BYTES, _QUICK_OTHER_BYTES = 256 << 10, 4 << 20, 16 << 10
-_REMEMBERED_ENVELOPES, _LONGEST_REMEMBERED, _REMEMBERED_FRAMES = 256, 4096, 16
+_REMEMBERED_FRAMES = 16
 
 
 class OpenInference:
@@ -38,8 +37,7 @@ class OpenInference:
 
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._session, self._limits = model, model.session, limits
-        self._read = partial(read_envelope, session=model.session, depth=limits.json_depth)
-        self._recall = lru_cache(_REMEMBERED_ENVELOPES)(self._read)
+        self._envelopes = Envelopes(model.session, limits.json_depth)
         self._numeric = all(spec.dtype.kind in "fiu" for spec in model.session.inputs.values())
 
     def is_slow(self, body: bytes, fields: Fields) -> bool:
@@ -55,9 +53,7 @@ class OpenInference:
         header = fields.get(_JSON_LENGTH)
         end = len(body) if header is None else _json_length(header, body)
         if end or header is None:
-            text, arrays = cut_arrays(body[:end])
-            read = self._recall if len(text) <= _LONGEST_REMEMBERED else self._read
-            envelope = read(text, len(arrays))
+            envelope, arrays = self._envelopes.read(body[:end])
         else:
             envelope = self._raw_envelope(len(body))
             if envelope.binary_length > len(body):  # text, which here comes without its length
@@ -89,6 +85,10 @@ class OpenInference:
                 )
             ]
         sizes: tuple[Any, ...] = ()
+        if envelope.binary == (False,):  # the commonest reply, without the loop below
+            (array,) = results
+            frame = envelope.frames.get(sizes := (array.shape, None))
+            return JSON, (frame or self._frame(envelope, results, sizes)) % to_json(array.ravel())
         texts: tuple[bytes, ...] = ()
         blobs: tuple[bytes, ...] = ()
         for index, array in enumerate(results):

@@ -1,7 +1,5 @@
 """HTTP/1.1 framing. The parsing is llhttp's."""
 
-import io
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
@@ -12,6 +10,8 @@ from symserve.serving.codec import Headers, HttpError
 
 END_OF_HEAD = b"\r\n\r\n"
 MAX_HEAD_BYTES = 64 << 10
+#: A body that comes a byte at a time must not take an object for each.
+_SHORTEST_PIECE = 4096
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
@@ -88,22 +88,32 @@ class Body:
 
     def __init__(self, length: int | None) -> None:
         self.length, self.received, self.is_complete = length, 0, length == 0
-        self._buffer = io.BytesIO()  # unlike a list of pieces, it ends as bytes without a copy
-        self.value: Callable[[], bytes] = self._buffer.getvalue
+        # Joined at the end: a growing buffer would be copied again and again.
+        self._pieces: list[bytes] = []
         if length is None:
-            self._events = _ChunkEvents(self._buffer)
+            self._events = _ChunkEvents(self._pieces)
             self._parser = httptools.HttpRequestParser(self._events)
             _feed(self._parser, b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")
 
     def add(self, data: bytes) -> bytes:
         """Returns what follows the body's end."""
+        pieces, first_new = self._pieces, len(self._pieces)
         if self.length is None:
             used = self._add_chunks(data)
         else:
-            used = self._buffer.write(data[: self.length - self.received])
+            pieces.append(data[: self.length - self.received])
+            used = len(pieces[-1])
             self.is_complete = self.received + used == self.length
-        self.received = self._buffer.tell()
+        self.received += sum(map(len, pieces[first_new:]))
+        if first_new and len(pieces[first_new - 1]) < _SHORTEST_PIECE:
+            first_new -= 1
+        pieces[first_new:] = [b"".join(pieces[first_new:])]
         return data[used:]
+
+    def value(self) -> bytes:
+        whole = b"".join(self._pieces)
+        self._pieces.clear()
+        return whole
 
     def _add_chunks(self, data: bytes) -> int:
         """The parser does not say where a message ends, so it is fed up to each possible end."""
@@ -121,8 +131,8 @@ class Body:
 
 
 class _ChunkEvents:
-    def __init__(self, buffer: io.BytesIO) -> None:
-        self.on_body, self.is_complete = buffer.write, False
+    def __init__(self, pieces: list[bytes]) -> None:
+        self.on_body, self.is_complete = pieces.append, False
 
     def on_message_complete(self) -> None:
         self.is_complete = True

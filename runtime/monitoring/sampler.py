@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime
@@ -30,6 +31,8 @@ MAX_WAITING_SAMPLES, MAX_WAITING_BYTES = 256, 32 << 20
 #: Time that may be saved up for faults, so that a rare one is not missed.
 FAULT_RESERVE_SECONDS = 0.25
 MAX_FAULTY_LAYERS = 8
+#: They divide their budgets among them, or a hundred models would sample all the time.
+_sampling: "WeakSet[Sampler]" = WeakSet()
 
 
 class Budget:
@@ -43,9 +46,9 @@ class Budget:
     def hold(self) -> None:
         self.open_from = math.inf
 
-    def charge(self, start: float, end: float) -> None:
+    def charge(self, start: float, end: float, sharers: int = 1) -> None:
         earning_since = max(self._even_at, start - self._saving_time)
-        self.open_from = self._even_at = earning_since + (end - start) / self._share
+        self.open_from = self._even_at = earning_since + (end - start) * sharers / self._share
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ class Sampler:
         self._submit(feed, dict(zip(names, results, strict=True)), budget, faulty)
 
     def close(self) -> None:
+        _sampling.discard(self)
         self._run_options.terminate = True
         self._worker.shutdown(wait=False, cancel_futures=True)
 
@@ -123,6 +127,7 @@ class Sampler:
         faulty: Array | None,
     ) -> None:
         started = perf_counter()
+        _sampling.add(self)
         try:
             if budget and self._by_rows:
                 rows = _rows_to_keep(feed, faulty)
@@ -160,7 +165,7 @@ class Sampler:
             self.seconds += self._idle_since - start
             del self._waiting_sizes[0]
             if budget:
-                budget.charge(start, self._idle_since)
+                budget.charge(start, self._idle_since, len(_sampling))
 
     def _open_probe(self) -> "Probe":
         from symserve.runtime.monitoring.probe import Probe

@@ -37,7 +37,7 @@ class Gate:
     def __init__(self, keys: Sequence[str], models: Models) -> None:
         self.models, self.limits, self.budget = models, models.limits, models.budget
         self.connections: set[Connection] = set()
-        routes = create_routes(models, ServerMetrics(models, self.connections))
+        routes = create_routes(models, ServerMetrics(models, self.connections), self._has_key)
         self.application = Application(routes, partial(refusal, models))
         #: Shortened once the server has stopped listening.
         self.idle_seconds = self.limits.idle_seconds
@@ -59,7 +59,7 @@ class Gate:
 
     def _read(self, text: bytes) -> Verdict:
         head = Head(text)
-        has_key = not self._digests or head.path in OPEN_PATHS or self._has_key(head)
+        has_key = head.path in OPEN_PATHS or self._has_key(head)
         length = -1 if head.length is None else head.length
         return Verdict(head, length if has_key and length <= self._quick_bytes else -1, has_key)
 
@@ -80,6 +80,8 @@ class Gate:
             model.batcher.expire()
 
     def _has_key(self, head: Head) -> bool:
+        if not self._digests:
+            return True
         scheme, _, key = head.fields.get(b"authorization", b"").partition(b" ")
         digest = hashlib.sha256(key.strip()).digest()  # digests hide the keys' lengths too
         matches = sum(hmac.compare_digest(digest, known) for known in self._digests)

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterator, Sized
 from itertools import accumulate
 from operator import attrgetter
 
 from prometheus_client import Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from symserve.serving.models import Models
-from symserve.serving.monitor_metrics import MonitorMetrics
+from symserve.serving.monitor_metrics import family, monitor_metrics
 
 _HISTOGRAMS = {
     "request_duration_seconds": (
@@ -38,10 +38,11 @@ class ServerMetrics:
 
     def __init__(self, models: Models, connections: Sized) -> None:
         self._models, self._repository, self._connections = models, models.repository, connections
-        self._others = MonitorMetrics(models.repository), ProcessCollector(registry=None)
+        self._process = ProcessCollector(registry=None)
         self._features: dict[str, bool] | None = None
 
-    async def snapshot(self) -> Collector:
+    async def snapshot(self, *, with_values: bool) -> Collector:
+        """`with_values` adds the statistics of tensors, which say something of requests."""
         if self._features is None:
             self._features = await asyncio.to_thread(_probe)
         features = [((name,), on) for name, on in self._features.items()]
@@ -50,8 +51,9 @@ class ServerMetrics:
                 *self._requests(),
                 *self._load(),
                 *self._states(),
-                _family("feature", "Whether a feature is usable.", ["name"], features),
-                *(family for collector in self._others for family in collector.collect()),
+                family("feature", "Whether a feature is usable.", ["name"], features),
+                *monitor_metrics(self._repository, with_values=with_values),
+                *self._process.collect(),
             ]
         )
 
@@ -62,22 +64,22 @@ class ServerMetrics:
             for each in versions.values():
                 counts.update({(name, str(code)): n for code, n in each.requests.items()})
         text = "Inference requests, by HTTP status."
-        yield _family("requests", text, ["model", "code"], counts.items(), CounterMetricFamily)
+        yield family("requests", text, ["model", "code"], counts.items(), CounterMetricFamily)
         for metric, (attribute, text) in _HISTOGRAMS.items():
-            family = HistogramMetricFamily(f"symserve_{metric}", text, labels=["model"])
+            histogram = HistogramMetricFamily(f"symserve_{metric}", text, labels=["model"])
             for name, versions in by_name.items():
                 parts = list(map(attrgetter(attribute), versions.values()))
                 bounds = [*map(floatToGoString, parts[0].bounds), "+Inf"]
                 totals = accumulate(map(sum, zip(*(part.counts for part in parts), strict=True)))
                 buckets = list(zip(bounds, totals, strict=True))
-                family.add_metric([name], buckets, sum(part.total for part in parts))
-            yield family
+                histogram.add_metric([name], buckets, sum(part.total for part in parts))
+            yield histogram
 
     def _load(self) -> Iterator[Metric]:
         models, waiting = self._models, Counter[tuple[str, ...]]()
         for model, endpoint in models.endpoints.items():
             waiting[model.name,] += endpoint.waiting
-        yield _family("queue_depth", "Requests waiting for the model.", ["model"], waiting.items())
+        yield family("queue_depth", "Requests waiting for the model.", ["model"], waiting.items())
         for name, text, value in [
             ("queue_limit", "The most requests that may wait.", models.limits.queue_length),
             ("in_flight_bytes", "Bytes held for requests and replies.", models.budget.used),
@@ -85,43 +87,30 @@ class ServerMetrics:
             ("connections", "Open connections.", len(self._connections)),
             ("ready", "Whether the server reports itself ready.", models.ready),
         ]:
-            yield _family(name, text, [], [((), value)])
+            yield family(name, text, [], [((), value)])
 
     def _states(self) -> Iterator[Metric]:
         repository = self._repository
         info = [((m.name, m.version, str(m.session.device)), 1) for m in self._models.endpoints]
-        yield _family("model_info", "A loaded model.", ["model", "version", "device"], info)
+        yield family("model_info", "A loaded model.", ["model", "version", "device"], info)
         wanted = [status for status in repository.index() if status.reason != "unloaded"]
         states = [((s.name, s.version, s.state.lower()), 1) for s in wanted]
-        yield _family("model_state", "A version's state.", ["model", "version", "state"], states)
+        yield family("model_state", "A version's state.", ["model", "version", "state"], states)
         names = dict.fromkeys(status.name for status in wanted)
         ready = [((name,), name in repository.models) for name in names]
-        yield _family("model_ready", "Whether a version of the model is loaded.", ["model"], ready)
+        yield family("model_ready", "Whether a version of the model is loaded.", ["model"], ready)
         failed = [((name,), repository.failed(name)) for name in names]
-        yield _family("model_load_failed", "Whether its latest load failed.", ["model"], failed)
+        yield family("model_load_failed", "Whether its latest load failed.", ["model"], failed)
         loads = [
             ((name, result), counts[result])
             for name, counts in repository.loads.items()
             for result in ("success", "failure")
         ]
         text = "Attempts to load the model."
-        yield _family("model_loads", text, ["model", "result"], loads, CounterMetricFamily)
+        yield family("model_loads", text, ["model", "result"], loads, CounterMetricFamily)
 
 
 def _probe() -> dict[str, bool]:
     from symserve.features import probe
 
     return probe()
-
-
-def _family(
-    name: str,
-    text: str,
-    labels: list[str],
-    samples: Iterable[tuple[tuple[str, ...], float]],
-    kind: Callable[..., GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
-) -> Metric:
-    family = kind(f"symserve_{name}", text, labels=labels)
-    for values, value in samples:
-        family.add_metric(values, value)
-    return family

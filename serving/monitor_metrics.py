@@ -1,11 +1,10 @@
 """Export what the samplers have found to Prometheus."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from symserve.runtime.monitoring.sampler import Findings, Sampler
 from symserve.runtime.monitoring.summary import BUILT_IN, REGISTERED
@@ -44,47 +43,43 @@ _BY_TENSOR: dict[str, tuple[_Family, str, Callable[[Findings], Mapping[str, floa
 }
 
 
-class MonitorMetrics(Collector):
+def monitor_metrics(repository: Repository, *, with_values: bool) -> Iterator[Metric]:
     """Of each model, the version that answers by default."""
-
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-
-    def collect(self) -> Iterator[Metric]:
-        samplers = {
-            name: sampler
-            for name in self._repository.models
-            if (sampler := self._repository.find(name).sampler)
-        }
-        for metric, (description, count_of) in _COUNTS.items():
-            counts = CounterMetricFamily(f"symserve_{metric}", description, labels=["model"])
-            for name, sampler in samplers.items():
-                counts.add_metric([name], count_of(sampler))
-            yield counts
-        found = {name: s.findings for name, s in samplers.items() if s.findings.samples}
-        age = GaugeMetricFamily(
-            "symserve_monitor_sample_age_seconds", "Time since the last sample.", labels=["model"]
-        )
-        for name, findings in found.items():
-            age.add_metric([name], time.time() - findings.sampled_at)
-        yield age
-        for metric, (kind, description, values_of) in _BY_TENSOR.items():
-            yield _by_tensor(kind, metric, description, {n: values_of(f) for n, f in found.items()})
-        described = {name: f"{text} of the finite values." for name, text in BUILT_IN.items()}
-        described |= {name: (each.__doc__ or name).strip() for name, each in REGISTERED.items()}
-        for statistic, description in described.items():
-            values = {
-                name: {t: each[statistic] for t, each in f.statistics.items() if statistic in each}
-                for name, f in found.items()
-            }
-            yield _by_tensor(GaugeMetricFamily, f"tensor_{statistic}", description, values)
+    samplers = {name: s for name in repository.models if (s := repository.find(name).sampler)}
+    for metric, (text, count_of) in _COUNTS.items():
+        counts = [((name,), count_of(sampler)) for name, sampler in samplers.items()]
+        yield family(metric, text, ["model"], counts, CounterMetricFamily)
+    found = {name: s.findings for name, s in samplers.items() if s.findings.samples}
+    ages = [((name,), time.time() - findings.sampled_at) for name, findings in found.items()]
+    yield family("monitor_sample_age_seconds", "Time since the last sample.", ["model"], ages)
+    for metric, (kind, text, values_of) in _BY_TENSOR.items():
+        values = [((name, t), v) for name, f in found.items() for t, v in values_of(f).items()]
+        yield family(metric, text, ["model", "tensor"], values, kind)
+    if with_values:
+        yield from _statistics(found)
 
 
-def _by_tensor(
-    kind: _Family, metric: str, description: str, values: Mapping[str, Mapping[str, float]]
+def family(
+    name: str,
+    text: str,
+    labels: list[str],
+    samples: Iterable[tuple[tuple[str, ...], float]],
+    kind: _Family = GaugeMetricFamily,
 ) -> Metric:
-    family = kind(f"symserve_{metric}", description, labels=["model", "tensor"])
-    for model, tensors in values.items():
-        for tensor, value in tensors.items():
-            family.add_metric([model, tensor], value)
-    return family
+    made = kind(f"symserve_{name}", text, labels=labels)
+    for values, value in samples:
+        made.add_metric(values, value)
+    return made
+
+
+def _statistics(found: Mapping[str, Findings]) -> Iterator[Metric]:
+    described = {name: f"{text} of the finite values." for name, text in BUILT_IN.items()}
+    described |= {name: (each.__doc__ or name).strip() for name, each in REGISTERED.items()}
+    for statistic, text in described.items():
+        values = (
+            ((model, tensor), statistics[statistic])
+            for model, findings in found.items()
+            for tensor, statistics in findings.statistics.items()
+            if statistic in statistics
+        )
+        yield family(f"tensor_{statistic}", text, ["model", "tensor"], values)

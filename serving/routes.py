@@ -1,6 +1,7 @@
 """The HTTP API. openapi.py describes it."""
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 import orjson
@@ -22,8 +23,10 @@ from symserve.serving.open_inference import OpenInference
 from symserve.serving.wire import Head
 
 
-def create_routes(models: Models, metrics: ServerMetrics) -> list[Route]:
-    api = _Api(models, metrics)
+def create_routes(
+    models: Models, metrics: ServerMetrics, has_key: Callable[[Head], bool]
+) -> list[Route]:
+    api = _Api(models, metrics, has_key)
     return [
         Route("/v2/health/live", api.live),
         Route("/v2/health/ready", api.ready),
@@ -69,8 +72,11 @@ class _RepositoryRequest(msgspec.Struct):
 
 
 class _Api:
-    def __init__(self, models: Models, metrics: ServerMetrics) -> None:
+    def __init__(
+        self, models: Models, metrics: ServerMetrics, has_key: Callable[[Head], bool]
+    ) -> None:
         self._models, self._repository, self._metrics = models, models.repository, metrics
+        self._has_key = has_key
 
     async def live(self, request: Request) -> Response:
         return _json({"live": True, "ready": self._models.ready})
@@ -135,8 +141,10 @@ class _Api:
 
     async def metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        head, *_ = request.scope["symserve"]
         # The counts are read on the loop, which owns them. Writing them out takes far longer.
-        text = await asyncio.to_thread(encode, await self._metrics.snapshot())
+        snapshot = await self._metrics.snapshot(with_values=self._has_key(head))
+        text = await asyncio.to_thread(encode, snapshot)
         return Response(text, headers={"content-type": content_type})
 
     async def openapi(self, request: Request) -> Response:

@@ -69,7 +69,13 @@ networkPolicy:
   from: []  # Peers admitted besides this namespace's pods, such as the ingress and Prometheus
 
 # For the Prometheus Operator, and Grafana's dashboard sidecar.
-serviceMonitor: {enabled: false, interval: 15s, labels: {}}
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+  apiKey:  # With apiKeys, only a scrape that sends one gets the statistics of tensors' values
+    secret: ""  # A Secret whose entry holds just one of the keys
+    key: key
 prometheusRule: {enabled: false, labels: {}}
 dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
 

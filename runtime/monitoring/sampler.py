@@ -18,6 +18,7 @@ from symserve.arrays import Array
 from symserve.errors import ModelError
 from symserve.monitor_settings import MonitorSettings
 from symserve.runtime.monitoring.drift import Drift
+from symserve.runtime.monitoring.summary import Pool
 from symserve.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Sampler:
         self._routine = Budget(settings.budget / 2)
         self._for_faults = Budget(settings.budget / 2, FAULT_RESERVE_SECONDS)
         self._interval, self._batches = settings.interval, -1
-        self._drift = Drift(session.metadata.baseline)
+        self._drift, self._pool = Drift(session.metadata.baseline), Pool()
         self._probe: Probe | None = None
         self._worker = ThreadPoolExecutor(1, "symserve-monitor")
         self._run_options = onnxruntime.RunOptions()
@@ -196,10 +197,13 @@ class Sampler:
                 log.warning("%r: NaN or infinity, first in %r", self._name, reading.faulty)
             faults[reading.faulty] = now
         found = {name: totals.nonfinite for name, totals in reading.totals.items()}
+        shown = reading.statistics
+        if not self._interval:  # which asks for those very batches, as MXNet's Monitor does
+            shown = self._pool.release(reading.totals, shown)
         self.findings = Findings(
             old.samples + 1,
             now,
-            {name: reading.statistics.get(name, old.statistics.get(name, {})) for name in watched},
+            {name: shown.get(name, old.statistics.get(name, {})) for name in watched},
             {name: old.nonfinite.get(name, 0) + found.get(name, 0) for name in watched},
             self._drift.scores(),
             dict(list(faults.items())[-MAX_FAULTY_LAYERS:]),

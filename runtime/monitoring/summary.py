@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import NamedTuple, Self, SupportsFloat, TypeVar
 
@@ -56,7 +56,7 @@ class Totals(NamedTuple):
         """For a tensor that is at hand. `reductions.TOTALS` does the same inside a graph."""
         flat = array.ravel()
         starts = range(0, flat.size or 1, _PART_SIZE)
-        return reduce(cls._plus, (cls._of_part(flat[i : i + _PART_SIZE]) for i in starts))
+        return reduce(cls.plus, (cls._of_part(flat[i : i + _PART_SIZE]) for i in starts))
 
     @classmethod
     def _of_part(cls, array: Array) -> Self:
@@ -68,7 +68,7 @@ class Totals(NamedTuple):
         sums = values.sum(), np.abs(values).sum(), np.square(values).sum()
         return cls(*map(float, (*counts, low, high, scale, *sums)))
 
-    def _plus(self, other: Self) -> Self:
+    def plus(self, other: Self) -> Self:
         scale = max(self.scale, other.scale)
         mine, theirs = self.scale / scale, other.scale / scale
         return type(self)(
@@ -99,6 +99,33 @@ class Totals(NamedTuple):
             "max": self.high,
             "zero_ratio": (self.finite - self.nonzero) / self.finite,
         }
+
+
+class Pool:
+    """Holds back samples whose statistics would give their values away, until they add up.
+
+    Four values can be worked out from their minimum, maximum, mean and root mean square.
+    """
+
+    LEAST_VALUES = 5
+
+    def __init__(self) -> None:
+        self._held: dict[str, Totals] = {}
+
+    def release(
+        self, totals: Mapping[str, Totals], statistics: Mapping[str, dict[str, float]]
+    ) -> dict[str, dict[str, float]]:
+        """By tensor, the statistics that may be shown now."""
+        shown = dict(statistics)
+        for name, sample in totals.items():
+            held = self._held.pop(name, None)
+            if 0 < sample.finite < self.LEAST_VALUES:
+                pooled = held.plus(sample) if held else sample
+                shown[name] = pooled.statistics()
+                if pooled.finite < self.LEAST_VALUES:
+                    self._held[name] = pooled
+                    del shown[name]
+        return shown
 
 
 def rms(array: Array) -> float:

@@ -95,6 +95,14 @@ def test_selectors_find_the_servers_and_not_the_test():
     assert "replicas" not in objects["Deployment"]["spec"]  # an upgrade would undo the autoscaler
 
 
+def test_a_scrape_sends_a_key_only_if_one_is_named():
+    (plain,) = render({"serviceMonitor": {"enabled": True}})["ServiceMonitor"]["spec"]["endpoints"]
+    (keyed,) = render({}, profile("everything"))["ServiceMonitor"]["spec"]["endpoints"]
+    secret = {"name": "symserve-keys", "key": "prometheus"}
+    assert "authorization" not in plain
+    assert keyed == plain | {"authorization": {"type": "Bearer", "credentials": secret}}
+
+
 def test_a_packaged_chart_carries_the_rules_and_dashboard_of_configs(tmp_path):
     helm("package", CHART, "--destination", tmp_path)
     objects = render({}, profile("everything"), chart=next(tmp_path.glob("*.tgz")))

@@ -1,6 +1,7 @@
 """The monitor's metrics, from a real server."""
 
 import math
+import re
 
 import onnx
 import pytest
@@ -51,6 +52,24 @@ def test_interval_pattern_and_a_registered_statistic(path, tmp_path):
         found = {name: server.metric(f"symserve_tensor_{name}", tensor="a") for name in expected}
         assert found == pytest.approx(expected)
         assert b"<script" not in server.request("GET", "/metrics")[2]
+
+
+def test_only_a_scrape_with_a_key_gets_statistics_of_values(digits, held_out, tmp_path):
+    (plugin := tmp_path / "spread.py").write_text(PLUGIN)
+
+    def scraped(key):
+        status, _, text = server.request("GET", "/metrics", None, {"Authorization": key})
+        assert status == 200
+        return set(re.findall(r"(?m)^symserve_tensor_(\w+)", text.decode()))
+
+    with serving(digits, key="right", env={"SYMSERVE_PLUGINS": str(plugin)}) as server:
+        images = tensor("data", "FP32", held_out.shape, held_out.tolist())
+        assert server.infer("digits", {"inputs": [images]})[0] == 200
+        wait_until(lambda: scraped(""))
+        for_alerts = {"drift", "nonfinite_total"}
+        values = {"rms", "mean", "mean_abs", "min", "max", "zero_ratio", "spread"}
+        assert scraped("Bearer right") == for_alerts | values
+        assert scraped("") == scraped("Bearer wrong") == for_alerts
 
 
 def test_monitoring_can_be_turned_off(path):

@@ -92,6 +92,15 @@ def test_a_faulty_reply_is_sampled_out_of_turn(settings, caplog):
     assert "first in 'log'" in caplog.text
 
 
+def test_a_sample_of_a_few_values_is_shown_only_among_others(monkeypatch):
+    monkeypatch.setattr(Budget, "charge", lambda budget, *_: setattr(budget, "open_from", 0))
+    served, means = Served(), []
+    for row in ([1], [2], [3, 4], [10], [4711], [1, 2, 3, 4, 5]):
+        served.send([row])
+        means.append(served.findings().statistics["x"].get("mean"))
+    assert means == pytest.approx([None, None, None, 4, 4, 3])
+
+
 def test_a_storm_of_faults_keeps_to_the_budget(monkeypatch):
     monkeypatch.setattr(sampling, "FAULT_RESERVE_SECONDS", 0)
     served = Served(budget=1e-9)
@@ -134,7 +143,7 @@ def test_without_a_second_copy_the_ends_are_still_watched(cause, tmp_path, caplo
     served = Served(path, **({cause: 10} if cause == "max_weight_bytes" else {}))
     if cause == "has changed":
         path.write_bytes(path.read_bytes()[:20])
-    served.send([[-1, math.e / 2]])
+    served.send([[-1, *[math.e / 2] * 5]])
     findings = served.findings()
     assert findings.nonfinite == {"x": 0, "y": 1}
     assert findings.statistics["y"]["max"] == pytest.approx(-1)

@@ -34,7 +34,10 @@ networkPolicy:
   from:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-serviceMonitor: {enabled: true, labels: {release: prometheus}}
+serviceMonitor:
+  enabled: true
+  labels: {release: prometheus}
+  apiKey: {secret: symserve-keys, key: prometheus}
 prometheusRule: {enabled: true, labels: {release: prometheus}}
 dashboard: {enabled: true}
 serviceAccountName: default

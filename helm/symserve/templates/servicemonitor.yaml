@@ -6,5 +6,12 @@ spec:
   selector:
     matchLabels: {{- include "symserve.release" . | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics, interval: {{ quote .Values.serviceMonitor.interval }}}
+    - port: http
+      path: /metrics
+      interval: {{ quote .Values.serviceMonitor.interval }}
+      {{- with .Values.serviceMonitor.apiKey.secret }}
+      authorization:
+        type: Bearer
+        credentials: {name: {{ quote . }}, key: {{ quote $.Values.serviceMonitor.apiKey.key }}}
+      {{- end }}
 {{- end }}

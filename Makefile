@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 .PHONY: serve test lint benchmark
 
 serve: .venv/product  ## Serve the example on 127.0.0.1:8080; ARGS adds options
-	$(BIN)/symserve serve examples/digits $(ARGS)
+	$(BIN)/symserve serve --config configs/symserve.yaml $(ARGS)
 
 test: .venv/tools
 	$(BIN)/pytest -q -n auto --maxprocesses 8

@@ -1,4 +1,4 @@
-# A first configuration. From the project's folder: symserve serve --config configs/symserve.yaml
+# A first configuration, and the one that `make serve` passes to `symserve serve --config`.
 # Flags and SYMSERVE_* variables override it. docs/configuration.md lists every key.
 
 # Models, or folders of them. Relative paths start from this file's folder.
@@ -18,5 +18,5 @@ models:
   digits:
     threads: 1 # so small a model gains nothing from more
     labels: [zero, one, two, three, four, five, six, seven, eight, nine]
-    monitor:
-      interval: 100 # sample every 100th batch
+    preprocessing: # with this, it takes images as well as tensors
+      scale: 0.0627451 # 16/255, since it was trained on pixels from 0 to 16

@@ -12,7 +12,7 @@ from typing import Any
 
 from symserve.cache import cache_folder
 from symserve.errors import ModelError
-from symserve.runtime.outline import read_outline
+from symserve.outline import read_outline
 from symserve.runtime.sources import Source, as_text
 
 #: By file, what differs once it has been written to or replaced. None if it cannot be opened.

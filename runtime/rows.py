@@ -19,7 +19,7 @@ from onnx import GraphProto, NodeProto
 from symserve.errors import ModelError
 from symserve.ops.engine import ENGINE_ERRORS
 from symserve.ops.selector import CLAIMANTS
-from symserve.runtime.outline import read_outline
+from symserve.outline import read_outline
 from symserve.runtime.row_rules import Rule, Use, rule_for
 from symserve.runtime.session import WARM_UP_MAX_ELEMENTS, Session
 from symserve.runtime.trace import Trace, Tracer

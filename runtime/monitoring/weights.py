@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from symserve.arrays import Array
-from symserve.runtime.outline import merge_all_but, weight_spans
+from symserve.outline import merge_all_but, weight_spans
 
 #: A smaller constant may be a shape or another setting, which has to stay in the graph.
 _LARGE_BYTES = 4096

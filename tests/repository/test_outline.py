@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symserve.errors import ModelError
-from symserve.runtime.outline import read_outline
+from symserve.outline import read_outline
 from tests.repository.files import adder, put
 
 WHOLE = adder(1, size=8).SerializeToString()

@@ -27,16 +27,22 @@ class Span(NamedTuple):
 
 def read_outline(path: Path) -> ModelProto:
     """The model, in which each large weight has its name, type and shape, but no values."""
-    model = ModelProto()
+    return outline_and_gaps(path)[0]
+
+
+def outline_and_gaps(path: Path) -> tuple[ModelProto, dict[str, Span]]:
+    """With the place in the file of each weight whose values were left out."""
+    model, gaps = ModelProto(), {}
     with path.open("rb") as file:
         try:
             for span in weight_spans(file, model):
-                large = span.end - span.start > _LARGE_BYTES
-                skipped = _DATA_FIELDS if large else ()
-                list(merge_all_but(skipped, file, span, model.graph.initializer.add()))
+                skipped = _DATA_FIELDS if span.end - span.start > _LARGE_BYTES else ()
+                weight = model.graph.initializer.add()
+                if list(merge_all_but(skipped, file, span, weight)):
+                    gaps[weight.name] = span
         except (DecodeError, LookupError):
             raise ModelError(f"{path} is not a complete ONNX file") from None
-    return model
+    return model, gaps
 
 
 def weight_spans(file: io.BufferedIOBase, model: ModelProto) -> Iterator[Span]:

@@ -21,8 +21,8 @@ from symserve.errors import SymserveError
 
 @click.command()
 def recorder() -> None:
-    """Print the script that records a model's outputs where MXNet still runs."""
-    click.echo(files(symserve).joinpath("record_outputs.py").read_text("utf-8"), nl=False)
+    """Print a script that records MXNet's outputs, for `verify`."""
+    click.echo(files(__name__).joinpath("record_outputs.py").read_text("utf-8"), nl=False)
 
 
 @click.group(

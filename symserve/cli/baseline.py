@@ -21,7 +21,7 @@ MIN_SAMPLES, MAX_SAMPLES = 16, 256
 )
 @plugin_option
 def baseline(model: Path, inputs: Path) -> None:
-    """Record in an ONNX file what ordinary inputs do to each layer, to measure drift against."""
+    """Record in an ONNX file what is ordinary, to measure drift."""
     import numpy as np
     import onnx_ir as ir
 

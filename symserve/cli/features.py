@@ -10,9 +10,10 @@ from symserve.cli.terminal import printable, table
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 def features(as_json: bool) -> None:
-    """Show what this machine has: instruction sets, GPU libraries and providers."""
+    """Show this machine's instruction sets, libraries and providers."""
     from symserve.features import probe
-    from symserve.ops.providers import OUR_CPU, cuda_obstacle
+    from symserve.ops.gpu import cuda_obstacle
+    from symserve.ops.loading import OUR_CPU
 
     if as_json:
         click.echo(json.dumps(probe(), indent=2))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--accelerate/--no-accelerate", default=True, help="As for `serve`.")
 @conversion_options
 def inspect(model: Path, as_json: bool, device: str, accelerate: bool, recipe: Recipe) -> None:
-    """Show a model's layers, which provider runs them, and what is in the way of converting it."""
+    """Show a model's layers, providers, and obstacles to conversion."""
     import orjson
 
     from symserve.converter.inspection import inspect_checkpoint, inspect_onnx

@@ -62,18 +62,23 @@ class ImageInput:
 
     def read(self, data: bytes, max_pixels: int = pixels.MAX_PIXELS) -> tuple[Array, View]:
         """A batch of one."""
-        with pixels.decoded(data, self._channels, max_pixels) as image:
-            view = self._view((image.height, image.width))
-            resized = pixels.resize(image, view.resized, self._steps.interpolation)
+        with pixels.decoded(data, self._channels == 1, max_pixels) as picture:
+            view = self._view(picture.size)
+            return self._tensor(
+                picture.resized(view.resized, self._steps.interpolation), view
+            ), view
+
+    def _tensor(self, resized: Array, view: View) -> Array:
         (top, left), (height, width) = view.offset, view.seen
         planes = resized[top : top + height, left : left + width].transpose(2, 0, 1)
         if self._steps.channels == "BGR":
             planes = planes[::-1]
+        planes = np.broadcast_to(planes, (self._channels, height, width))
         planes = planes.astype(np.float32, order="C")
         for operation, numbers in self._arithmetic:
             operation(planes, numbers, out=planes)
         arranged = planes if self._channels_first else planes.transpose(1, 2, 0)
-        return np.ascontiguousarray(arranged[None], self._dtype), view
+        return np.ascontiguousarray(arranged[None], self._dtype)
 
     def _check_sizes(self) -> None:
         resize = self._steps.resize

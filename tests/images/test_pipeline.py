@@ -1,14 +1,18 @@
 """From an image file to a tensor."""
 
 import struct
+import tracemalloc
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from symserve.errors import InputError, ModelError, TooLargeError
 from symserve.images import ImageInput
+from symserve.pixels import decoded
 from symserve.preprocessing import amended
 from symserve.runtime.tensors import TensorSpec
 from tests.photos import photo, saved
@@ -65,7 +69,8 @@ def palette_png():
     ],
     ids=lambda _: "",
 )
-def test_every_kind_of_pixel(data, expected):
+def test_every_kind_of_pixel(data, expected, monkeypatch):
+    monkeypatch.setattr("symserve.pixels._STRIP_PIXELS", 18)
     np.testing.assert_array_equal(as_it_is(data), expected)
 
 
@@ -91,6 +96,40 @@ def test_cmyk():
 )
 def test_orientation(orientation, upright):
     np.testing.assert_array_equal(as_it_is(saved(RGB, orientation=orientation)), upright)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("method", ["nearest", "area", "bilinear", "bicubic", "pillow-bilinear"])
+def test_a_huge_image_is_turned_to_the_same_effect(orientation, method, monkeypatch):
+    monkeypatch.setattr("symserve.pixels._MOST_TURNED_PIXELS", 0)
+    data = saved(photo(61, 47), orientation=orientation)
+    upright = saved(ImageOps.exif_transpose(Image.open(BytesIO(data))))
+    read = image_input(resize=20, interpolation=method).read
+    np.testing.assert_allclose(read(data)[0], read(upright)[0], atol=1)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_the_pixels_are_held_only_once(kind):
+    data = saved(Image.new("RGB", (1000, 1000)), kind)
+    read = image_input(resize=8).read
+    read(data)
+    tracemalloc.start()
+    try:
+        read(data)
+        assert tracemalloc.get_traced_memory()[1] < 4.5e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_image_waits_for_another_and_a_small_one_does_not():
+    large, read = saved(Image.new("1", (4000, 4000))), image_input((1, 1, 2, 2), mean=0).read
+    with ThreadPoolExecutor(2) as threads:
+        with decoded(large, True, 1 << 30):
+            waiting = threads.submit(read, large)
+            threads.submit(read, saved(RGB)).result(60)
+            with pytest.raises(TimeoutError):
+                waiting.result(0.2)
+        assert not waiting.result(60)[0].any()
 
 
 def test_damaged_exif_costs_only_the_orientation():
@@ -174,6 +213,8 @@ def test_half_a_file_is_refused(kind):
 def test_limits_apply_before_the_pixels_are_made():
     with pytest.raises(TooLargeError, match="60000x60000"):
         as_it_is(png(60_000, 60_000, 8, 2, []))
+    with pytest.raises(TooLargeError, match="a side"):
+        as_it_is(png(1, 60_000_000, 8, 2, []))
     with pytest.raises(TooLargeError, match="limit of 23"):
         image_input(resize="none").read(saved(RGB), 23)
     with pytest.raises(TooLargeError, match="would reach the model"):

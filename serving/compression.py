@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from symserve.errors import InputError, MediaTypeError, TooLargeError
+from symserve.serving.budget import UNCOUNTED_BYTES
 from symserve.serving.codec import Headers
 
 _WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
@@ -37,6 +38,19 @@ def inflate(body: bytes, coding: bytes, limit: int) -> Iterator[bytes]:
     except zlib.error as error:
         raise InputError(f"the body is not valid {coding.decode()}: {error}") from None
     yield b"".join(pieces)
+
+
+def inflate_small(body: bytes, coding: bytes, limit: int) -> bytes | None:
+    """The contents, if they are too little work for a thread. Otherwise it is left to `inflate`."""
+    limit = min(limit, UNCOUNTED_BYTES)
+    if len(body) > limit or coding not in _WINDOW_BITS:
+        return None
+    stream = zlib.decompressobj(_WINDOW_BITS[coding])
+    try:
+        contents = stream.decompress(body, limit)
+    except zlib.error:
+        return None
+    return contents if stream.eof and not stream.unused_data else None
 
 
 @lru_cache(maxsize=64)

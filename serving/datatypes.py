@@ -42,15 +42,18 @@ _PIECE_ELEMENTS = 1 << 15
 _LENGTH = struct.Struct("<I")
 
 
-def from_json(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> Array:
-    """`text` is an array that is flat, or nested exactly as `shape` says."""
+def from_json(text: bytes, spec: TensorSpec, shape: Sequence[int], marks: bytes = b"") -> Array:
+    """`text` is an array that is flat, or nested exactly as `shape` says.
+
+    `marks` is its `structure`, where the caller already has that.
+    """
     if len(text) <= PIECE_BYTES and text.rfind(_BRACKET) == 0:
         array = _values(text, spec)
     elif text[0] != _BRACKET:
         raise InputError(f"input {spec.name!r} needs a list as its data, or a binary_data_size")
     else:
         if nested := text.find(_BRACKET, 1) > 0:
-            _check_nesting(text, spec, shape)
+            _check_nesting(marks or structure(text), spec, shape)
         pieces = [text] if spec.dtype == object else _pieces(text, nested)
         array = np.concatenate([_values(piece, spec) for piece in pieces])
     try:
@@ -133,8 +136,8 @@ def _pieces(text: bytes, nested: bool) -> Iterator[bytes]:
     yield b"[" * depth + text[start:]
 
 
-def _check_nesting(text: bytes, spec: TensorSpec, shape: Sequence[int]) -> None:
-    found, expected = structure(text), b""
+def _check_nesting(found: bytes, spec: TensorSpec, shape: Sequence[int]) -> None:
+    expected = b""
     if found.find(_BRACKET, 1) < 0:
         return  # the brackets are within its strings
     for size in reversed(shape[: shape.index(0) + 1] if 0 in shape else shape):

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -76,6 +77,8 @@ class Predictions:
     def __init__(self, model: Model, limits: Limits) -> None:
         self._session, self._limits = model.session, limits
         self._outputs = tuple(model.session.outputs)
+        first, *others = model.session.outputs.values()
+        self._gives_one_table = not others and first.kind != "O"
         self._vision = Vision(model.session, model.metadata)
 
     def error(self, status: int, message: str) -> bytes:
@@ -87,7 +90,9 @@ class Predictions:
 
     def decode(self, body: bytes, fields: Fields) -> Decoded:
         session, depth = self._session, self._limits.json_depth
-        media_type, view = self._accepted(fields.get(b"accept", b"")), None
+        media_type, view = _accepted(fields.get(b"accept", b"")), None
+        if media_type in (_CSV, _NPY) and not self._gives_one_table:
+            raise HttpError(406, f"{media_type.decode()} holds one tensor of numbers; accept JSON")
         parts = read_parts(body, fields.get(b"content-type", b""))
         if len(session.inputs) > 1 and parts.keys() >= session.inputs.keys():
             inputs = {
@@ -128,19 +133,6 @@ class Predictions:
                 return parts[name]
         raise InputError(f"the form has no field named {names[0]!r}")
 
-    def _accepted(self, accept: bytes) -> bytes:
-        for choice in accept.lower().replace(b" ", b"").split(b","):
-            kind = _ANNOTATIONS if choice.startswith(_ANNOTATIONS) else choice.partition(b";")[0]
-            if kind in (_CSV, _NPY):
-                specs = list(self._session.outputs.values())
-                if len(specs) > 1 or specs[0].dtype == object:
-                    raise HttpError(
-                        406, f"{kind.decode()} holds one tensor of numbers; accept JSON"
-                    )
-            if kind in (_ANNOTATIONS, _CSV, _JSON, _LINES, _NPY):
-                return kind
-        return _JSON
-
 
 class Invocations(Predictions):
     """The codec of SageMaker's routes, where a detector answers as the built-in one does."""
@@ -175,6 +167,15 @@ class Invocations(Predictions):
         }
 
 
+@lru_cache(16)
+def _accepted(accept: bytes) -> bytes:
+    for choice in accept.lower().replace(b" ", b"").split(b","):
+        kind = _ANNOTATIONS if choice.startswith(_ANNOTATIONS) else choice.partition(b";")[0]
+        if kind in (_ANNOTATIONS, _CSV, _JSON, _LINES, _NPY):
+            return kind
+    return _JSON
+
+
 def _only_model(models: Models) -> str:
     # Loaded or not: while one of two is loading, the other must not answer in its place.
     names = {status.name for status in models.repository.index()}
@@ -198,5 +199,11 @@ def _to_csv(array: Array) -> bytes:
 
 
 def _to_npy(array: Array) -> bytes:
-    np.save(stream := io.BytesIO(), array)
+    return _npy_header(array.dtype.str, array.shape) + array.tobytes()
+
+
+@lru_cache(64)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    fields = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), fields)
     return stream.getvalue()

@@ -5,8 +5,9 @@ import io
 import math
 import tokenize
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,6 +30,8 @@ _NPY_HEADERS = {
     b"\x93NUMPY\x01\x00": np.lib.format.read_array_header_1_0,
     b"\x93NUMPY\x02\x00": np.lib.format.read_array_header_2_0,
 }
+#: A header is one line of text, after the version and a length that may hold any byte.
+_NPY_PREAMBLE_BYTES, _NPY_HEADER_BYTES = 12, 10_000
 _NPY_ERRORS = (
     *(ArithmeticError, LookupError, MemoryError, RecursionError, SyntaxError, TypeError),
     *(ValueError, tokenize.TokenError),
@@ -49,7 +52,7 @@ class Part(NamedTuple):
 
 def read_parts(body: bytes, content_type: bytes) -> dict[str, Part]:
     """A form's fields by name, or else the whole body."""
-    media_type, options = parse_options_header(content_type.decode("latin-1"))
+    media_type, options = _parsed_type(content_type)
     if media_type != "multipart/form-data":
         return {BODY: Part(media_type, body)}
     fields: list[tuple[MultipartSegment, list[bytes | bytearray]]] = []
@@ -75,14 +78,18 @@ def read_tensors(part: Part, specs: Mapping[str, TensorSpec], depth: int) -> dic
         raise InputError("the request holds no data")
     if data.startswith(b"\x93NUMPY") or part.media_type == "application/x-npy":
         spec = _only(specs)
-        return {spec.name: np.require(spec.cast(_from_npy(data)), requirements=["C", "A"])}
+        return {spec.name: spec.cast(_from_npy(data))}
     if part.media_type == "text/csv":
         spec = _only(specs)
         return {spec.name: spec.cast(_as_examples(_from_csv(data, spec), spec))}
     if part.media_type != "application/json" and data.lstrip()[:1] not in b"[{":
         raise MediaTypeError("send an image, or application/json, application/x-npy or text/csv")
-    check_depth(data, depth)
-    return _from_json(data.strip(), specs)
+    return _from_json(data.strip(), specs, depth)
+
+
+@lru_cache(16)
+def _parsed_type(content_type: bytes) -> tuple[str, dict[str, str]]:
+    return parse_options_header(content_type.decode("latin-1"))
 
 
 def _only(specs: Mapping[str, TensorSpec]) -> TensorSpec:
@@ -91,17 +98,18 @@ def _only(specs: Mapping[str, TensorSpec]) -> TensorSpec:
     return next(iter(specs.values()))
 
 
-def _from_json(text: bytes, specs: Mapping[str, TensorSpec]) -> dict[str, Array]:
+def _from_json(text: bytes, specs: Mapping[str, TensorSpec], depth: int) -> dict[str, Array]:
     if not text.startswith(b"{"):
         spec = _only(specs)
-        return {spec.name: _from_lists(text, spec)}
+        return {spec.name: _from_lists(text, spec, depth)}
     try:
         lists = msgspec.structs.astuple(msgspec.json.decode(text, type=_object_of(*specs)))
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        check_depth(text, depth)
         expected = f"a nested list, or an object with one for each of {list(specs)}"
         raise InputError(f"send {expected}: {error!s:.200}") from None
     return {
-        name: _from_lists(bytes(raw), spec)
+        name: _from_lists(bytes(raw), spec, depth)
         for (name, spec), raw in zip(specs.items(), lists, strict=True)
     }
 
@@ -114,9 +122,10 @@ def _object_of(*names: str) -> type[msgspec.Struct]:
     return msgspec.defstruct("Inputs", fields, rename=keys, forbid_unknown_fields=True)
 
 
-def _from_lists(text: bytes, spec: TensorSpec) -> Array:
+def _from_lists(text: bytes, spec: TensorSpec, depth: int) -> Array:
     """The shape is that of the first list at each depth. `from_json` holds the others to it."""
     marks = structure(text)
+    check_depth(marks.translate(None, b","), depth)
     rank = len(marks) - len(marks.lstrip(b"["))
     if not 0 < rank <= _MOST_AXES or b"]" * rank not in marks:
         raise InputError(f"input {spec.name!r} must be evenly nested lists that make {spec}")
@@ -124,24 +133,31 @@ def _from_lists(text: bytes, spec: TensorSpec) -> Array:
     for inner in range(1, rank):
         end = marks.index(b"]" * (inner + 1))
         shape.insert(0, marks.count(b"[" * inner, rank - inner, end))
-    spec.check_shape(shape)
-    return from_json(text, spec, shape)
+    return from_json(text, spec, shape, marks)
 
 
 def _from_npy(data: bytes) -> Array:
     """Not `numpy.load`, which allocates whatever the header claims."""
-    if (read_header := _NPY_HEADERS.get(data[:8])) is None:
+    if data[:8] not in _NPY_HEADERS:
         raise InputError("the data is not in version 1 or 2 of the NPY format")
     try:
-        stream = io.BytesIO(data)
-        stream.seek(8)
-        shape, fortran_order, dtype = read_header(stream)
-        values = np.frombuffer(data, dtype, offset=stream.tell())
-        if min(shape, default=1) < 1:
-            raise ValueError("it holds no values")
-        return values.reshape(shape, order="F" if fortran_order else "C")
+        header = data[: data.index(b"\n", _NPY_PREAMBLE_BYTES, _NPY_HEADER_BYTES) + 1]
+        shape, fortran_order, dtype, offset = _npy_header(header)
+        values = np.frombuffer(data, dtype, offset=offset)
+        values = values.reshape(shape, order="F" if fortran_order else "C")
+        return values if values.flags.aligned and not fortran_order else values.copy()
     except _NPY_ERRORS as error:
         raise InputError(f"the NPY data is unusable: {error!s:.200}") from None
+
+
+@lru_cache(64)
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """NumPy compiles it as Python, which takes longer than a small model does."""
+    stream = io.BytesIO(header)
+    shape, fortran_order, dtype = _NPY_HEADERS[stream.read(8)](stream)
+    if min(shape, default=1) < 1:
+        raise ValueError("it holds no values")
+    return shape, fortran_order, dtype, stream.tell()
 
 
 def _from_csv(data: bytes, spec: TensorSpec) -> Array:
@@ -149,6 +165,13 @@ def _from_csv(data: bytes, spec: TensorSpec) -> Array:
         raise TooLargeError(f"CSV is limited to {MAX_CSV_BYTES >> 20} MiB; send NPY")
     # A float would round a large integer.
     exact = spec.dtype.kind in "iu" and b"." not in data
+    if (exact or spec.kind == "f") and b"[" not in data and b'"' not in data:
+        # Most tables are JSON but for the brackets, and that is parsed several times faster.
+        rows = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+        with suppress(InputError):
+            return _from_lists(
+                b"".join([b"[[", rows.rstrip().replace(b"\n", b"],["), b"]]"]), spec, 2
+            )
     lines = filter(str.strip, io.TextIOWrapper(io.BytesIO(data), "ascii"))
     try:
         dtype = spec.dtype if exact else np.dtype(float)

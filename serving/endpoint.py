@@ -15,7 +15,7 @@ from symserve.runtime.cpus import usable_cpus
 from symserve.runtime.repository import Model
 from symserve.serving.budget import UNCOUNTED_BYTES
 from symserve.serving.codec import Codec, Fields, Headers, failure
-from symserve.serving.compression import asked_coding, compress, inflate
+from symserve.serving.compression import asked_coding, compress, inflate, inflate_small
 from symserve.serving.datatypes import TEXT_BYTES
 
 #: As nginx counts a request whose client hung up before the answer.
@@ -77,13 +77,16 @@ class Endpoint:
         request.endpoint, request.codec, request.client = self, codec, client
         request.fields, request.received_at = fields, perf_counter()
         try:
-            if b"content-encoding" in fields or codec.is_slow(body, fields):
+            plain: bytes | None = body
+            if b"content-encoding" in fields:
+                plain = inflate_small(body, fields[b"content-encoding"], self.limits.body_bytes)
+            if plain is None or codec.is_slow(plain, fields):
                 if self.waiting >= self.limits.queue_length:
                     raise OverloadError(f"{self.waiting} requests are already waiting")
                 self.decoding += 1
                 spawn(request.decode_in_thread(body))
                 return
-            request.inputs, request.outputs, request.wanted = codec.decode(body, fields)
+            request.inputs, request.outputs, request.wanted = codec.decode(plain, fields)
             if len(body) > UNCOUNTED_BYTES:
                 request.hold_inputs(len(body))
             self.batcher.submit(request)

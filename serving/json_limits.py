@@ -8,7 +8,7 @@ from symserve.errors import TooLargeError
 PIECE_BYTES = 64 << 10
 
 _CONTENT = bytes(set(range(256)) - set(b'[]{},"'))
-_QUOTE, _COMMA, _BRACKET = b'",['
+_QUOTE = ord('"')
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
@@ -19,12 +19,9 @@ def structure(text: bytes) -> bytes:
         return text.translate(None, _CONTENT)
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    kept, in_string, codes = [], False, np.frombuffer(text, np.uint8)
+    kept, in_string = [], False
     for start in range(0, len(text), PIECE_BYTES):
-        piece = codes[start : start + PIECE_BYTES]
-        # Among numbers, this first sieve is several times faster than `translate`.
-        likely = np.flatnonzero((piece >= _BRACKET) | (piece <= _COMMA) & (piece >= _QUOTE))
-        parts = piece[likely].tobytes().translate(None, _CONTENT).split(b'"')
+        parts = text[start : start + PIECE_BYTES].translate(None, _CONTENT).split(b'"')
         kept.append(b"".join(parts[in_string::2]))
         in_string ^= len(parts) % 2 == 0
     return b"".join(kept)

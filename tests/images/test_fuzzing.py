@@ -73,6 +73,27 @@ def test_edited_bodies(codec, kind, edits, header_ending):
         assert (tensor.dtype, tensor.shape[1:]) == ("float32", (3, 2, 2))
 
 
+CELLS = st.sampled_from("1|-2.5|3e-1|.5|+1|01|1.|1e|nan|null|[1]|1]|1],[2|{}|| 7 ".split("|"))  # noqa: SIM905
+
+
+@settings(max_examples=2 * EXAMPLES)
+@given(
+    st.lists(st.lists(CELLS | st.integers(0, 9).map(str), min_size=1, max_size=2), max_size=3),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_csv_is_read_as_pythons_float_reads_it(rows, ending):
+    lines = list(map(",".join, rows))
+    part = Part("text/csv", ending.join(lines).encode())
+    specs = {"x": TensorSpec("x", np.dtype(float), None)}
+    try:
+        expected = np.stack([[float(c) for c in line.split(",")] for line in lines if line])
+    except ValueError:
+        with pytest.raises(InputError):
+            read_tensors(part, specs, 64)
+    else:
+        np.testing.assert_array_equal(read_tensors(part, specs, 64)["x"], expected, strict=True)
+
+
 def read_json(value):
     part = Part("application/json", json.dumps(value).encode())
     return read_tensors(part, {"x": TensorSpec("x", np.dtype("int64"), None)}, 64)["x"].tolist()

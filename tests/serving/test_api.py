@@ -259,7 +259,7 @@ def test_a_model_has_its_device_and_state_in_the_metrics(server):
 
 
 def test_the_openapi_document_has_every_route(server):
-    routes = create_routes(Models(Repository(Config())), None)
+    routes = create_routes(Models(Repository(Config())), None, None)
     served = {(r.path, m.lower()) for r in routes for m in r.methods - {"HEAD"}}
     paths = server.get("/openapi.json")[1]["paths"]
     described = {(path, m) for path, item in paths.items() for m in item.keys() - {"parameters"}}

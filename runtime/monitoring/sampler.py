@@ -32,8 +32,18 @@ MAX_WAITING_SAMPLES, MAX_WAITING_BYTES = 256, 32 << 20
 #: Time that may be saved up for faults, so that a rare one is not missed.
 FAULT_RESERVE_SECONDS = 0.25
 MAX_FAULTY_LAYERS = 8
-#: They divide their budgets among them, or a hundred models would sample all the time.
-_sampling: "WeakSet[Sampler]" = WeakSet()
+
+
+class _Shared:
+    """A hundred models must not take a hundred threads, nor a hundred times the budget."""
+
+    def __init__(self) -> None:
+        self.worker = ThreadPoolExecutor(1, "symserve-monitor")
+        self.idle_since = -math.inf
+        self.samplers: WeakSet[Sampler] = WeakSet()
+
+
+_shared = _Shared()
 
 
 class Budget:
@@ -86,11 +96,9 @@ class Sampler:
         self._interval, self._batches = settings.interval, -1
         self._drift, self._pool = Drift(session.metadata.baseline), Pool()
         self._probe: Probe | None = None
-        self._worker = ThreadPoolExecutor(1, "symserve-monitor")
         self._run_options = onnxruntime.RunOptions()
         self._lock = threading.Lock()
         self._waiting_sizes: list[int] = []
-        self._idle_since = -math.inf
 
     def observe(
         self, feed: Mapping[str, Array], names: Sequence[str], results: Sequence[Array]
@@ -116,9 +124,8 @@ class Sampler:
         self._submit(feed, dict(zip(names, results, strict=True)), budget, faulty)
 
     def close(self) -> None:
-        _sampling.discard(self)
+        _shared.samplers.discard(self)
         self._run_options.terminate = True
-        self._worker.shutdown(wait=False, cancel_futures=True)
 
     def _submit(
         self,
@@ -128,7 +135,7 @@ class Sampler:
         faulty: Array | None,
     ) -> None:
         started = perf_counter()
-        _sampling.add(self)
+        _shared.samplers.add(self)
         try:
             if budget and self._by_rows:
                 rows = _rows_to_keep(feed, faulty)
@@ -141,7 +148,7 @@ class Sampler:
                     return
                 # Copies, which do not keep the rest of a request's memory alive.
                 sample = [{n: a.copy() for n, a in side.items()} for side in (feed, reply)]
-                self._worker.submit(self._examine, sample, budget, started)
+                _shared.worker.submit(self._examine, sample, budget, started)
                 waiting.append(size)
                 if budget:
                     budget.hold()
@@ -149,6 +156,8 @@ class Sampler:
             self._note_failure(error)
 
     def _examine(self, sample: list[dict[str, Array]], budget: Budget | None, since: float) -> None:
+        if self._run_options.terminate:
+            return
         try:
             feed, reply = sample
             self._probe = self._probe or self._open_probe()
@@ -162,11 +171,12 @@ class Sampler:
         sample.clear()
         with self._lock:
             # By the clock, which also covers the hand-over and whatever waits for the GIL.
-            start, self._idle_since = max(since, self._idle_since), perf_counter()
-            self.seconds += self._idle_since - start
+            start, end = max(since, _shared.idle_since), perf_counter()
+            _shared.idle_since = end
+            self.seconds += end - start
             del self._waiting_sizes[0]
             if budget:
-                budget.charge(start, self._idle_since, len(_sampling))
+                budget.charge(start, end, len(_shared.samplers))
 
     def _open_probe(self) -> "Probe":
         from symserve.runtime.monitoring.probe import Probe

@@ -22,6 +22,11 @@ from tests.support import SLOW, model, wait_until
 LOG = "(float[N, C] x) => (float[N, C] y) { twice = Add(x, x) log = Log(twice) y = Neg(log) }"
 
 
+@pytest.fixture(autouse=True)
+def no_other_models(monkeypatch):
+    monkeypatch.setattr(sampling, "_shared", sampling._Shared())
+
+
 class Served:
     def __init__(self, source=None, **settings):
         self.session = symserve.Session(source or model(LOG), threads=1)
@@ -32,7 +37,7 @@ class Served:
         self.sampler.observe(feed, ["y"], self.session.execute(feed, ["y"]))
 
     def findings(self):
-        self.sampler._worker.submit(int).result()
+        sampling._shared.worker.submit(int).result()
         return self.sampler.findings
 
 
@@ -64,6 +69,29 @@ def test_building_the_tapped_session_is_charged_and_happens_off_the_callers_thre
         assert served.findings().samples == samples
     assert served.sampler.seconds == 2
     assert threads != [threading.current_thread()]
+
+
+def test_models_in_use_share_one_budget_and_one_thread(monkeypatch):
+    clock, threads, read = [0], set(), Probe.read
+
+    def slow_read(*arguments):
+        clock[0] += 1
+        threads.add(threading.current_thread())
+        return read(*arguments)
+
+    monkeypatch.setattr(sampling, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(Probe, "read", slow_read)
+    models = [Served() for _ in range(4)]
+    models[0].send([[1]])
+    models[0].findings()
+    models[0].sampler.close()
+    for clock[0] in range(100, 3100, 50):
+        for served in models[1:]:
+            served.send([[1]])
+            served.findings()
+    # Routine samples get 1% of 3,000 s, and each model may be one sample ahead.
+    assert 27 <= sum(served.sampler.seconds for served in models[1:]) <= 33
+    assert len(threads) == 1
 
 
 def test_an_interval_samples_every_nth_batch_whole():

@@ -13,6 +13,7 @@ from typing import Any
 from symserve.cache import cache_folder
 from symserve.errors import ModelError
 from symserve.outline import read_outline
+from symserve.runtime.downloads import is_being_filled
 from symserve.runtime.sources import Source, as_text
 
 #: By file, what differs once it has been written to or replaced. None if it cannot be opened.
@@ -44,7 +45,10 @@ class Reading:
         self.stamps = {file: seen[file] for file in source.files if file in seen}
 
     def add(self, *files: Path) -> None:
+        """Call it before they are read."""
         self.stamps = stamps_of(files) | self.stamps
+        for file in filter(is_being_filled, files):
+            raise BlockingIOError(f"{file} is still being written")
 
     def check_unchanged(self) -> None:
         if stamps_of(self.stamps) != self.stamps:

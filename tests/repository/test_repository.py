@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import sys
 import threading
 import weakref
 from contextlib import asynccontextmanager
@@ -74,6 +75,33 @@ async def test_a_half_written_file_leaves_the_old_model_serving(root):
             stream.write(new[len(new) // 2 :])
         await until(lambda: added(repository, "a") == 2)
         assert not repository.failed("a")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("reserve", [os.ftruncate, lambda fd, n: os.posix_fallocate(fd, 0, n)])
+async def test_a_download_that_stalls_with_a_gap_replaces_nothing(root, reserve):
+    file, new = put(root / "a.onnx", 1), adder(2, size=1 << 18).SerializeToString()
+    async with running(file) as repository:
+        with file.open("wb", buffering=0) as stream:
+            reserve(stream.fileno(), len(new))
+            for start, end in [(0, 4096), (len(new) - 4096, None)]:
+                os.pwrite(stream.fileno(), new[start:end], start)
+            if stream.seek(0, os.SEEK_HOLE) == len(new):
+                pytest.skip("needs a file system that shows gaps")
+            await until(lambda: repository.failed("a") or added(repository, "a") != 1)
+            assert repository.index() == [("a", "1", "READY", "a.onnx is still being written")]
+            os.pwrite(stream.fileno(), new, 0)
+        await until(lambda: added(repository, "a") == 2)
+
+
+async def test_a_whole_file_may_be_sparse(root):
+    with (root / "a.onnx").open("wb") as stream:
+        content = adder(0, size=1 << 18).SerializeToString()
+        for start in (0, len(content) - 4096):
+            stream.seek(start)
+            stream.write(content[start : start + 4096])
+    async with running(root) as repository:
+        assert repository.ready
 
 
 async def test_a_model_that_loads_but_cannot_run_replaces_nothing(root):

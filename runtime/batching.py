@@ -146,7 +146,12 @@ class Batcher:
             self._deliver(batch, rows, started, runs, outcomes)
 
         self._worker = self._worker or ThreadPoolExecutor(1, "symserve-model")
-        asyncio.get_running_loop().run_in_executor(self._worker, run).add_done_callback(collect)
+        try:
+            asyncio.get_running_loop().run_in_executor(self._worker, run).add_done_callback(collect)
+        except RuntimeError:  # as at a container's limit of processes
+            self.close()
+            refusal = UnavailableError("the server cannot start a thread just now")
+            self._deliver(batch, rows, started, runs, [refusal] * len(batch))
 
     def _take_batch(self) -> tuple[list[Job], int]:
         """The oldest job that is still wanted, and those of its kind that fit beside it."""

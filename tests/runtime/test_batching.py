@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symserve import InputError, Session
-from symserve.errors import OverloadError
+from symserve.errors import OverloadError, UnavailableError
 from symserve.limits import Limits
 from symserve.runtime import batching
 from symserve.runtime.batching import Batcher, Job
@@ -120,6 +121,15 @@ def test_a_closed_batcher_still_answers():
         assert job.outcomes[0][0].tolist() == [1]
 
 
+def test_a_thread_that_cannot_start_fails_one_batch_and_not_the_model():
+    batcher, first, second = Batcher(*loaded(LOOKUP)), lookup([[0]]), lookup([[1]])
+    with patch.object(threading.Thread, "start", side_effect=RuntimeError):
+        run_all(batcher, [first])
+    run_all(batcher, [second])
+    assert list(map(type, first.outcomes)) == [UnavailableError]
+    assert second.outcomes[0][0].item() == 20
+
+
 def threads_used(text, jobs, monkeypatch):
     monkeypatch.setattr(batching, "INLINE_SECONDS", 60)
     session, behaviour = loaded(text)
@@ -142,3 +152,34 @@ def test_only_shapes_seen_to_be_quick_run_on_the_event_loop(monkeypatch):
 def test_a_model_whose_time_depends_on_values_never_does(monkeypatch):
     jobs = [Waiter({"turns": np.array([1])}) for _ in range(3)]
     assert threads_used(SLOW, jobs, monkeypatch) == [False] * 3
+
+
+@pytest.mark.parametrize("company", [1, 3])
+def test_the_model_is_never_fed_an_unaligned_tensor(company, monkeypatch):
+    session, behaviour = loaded(LOOKUP)
+    fed, execute = [], session.execute
+    monkeypatch.setattr(session, "execute", lambda x, y: fed.extend(x.values()) or execute(x, y))
+    jobs = [lookup([[index]]) for index in range(company)]
+    for job in jobs:
+        job.inputs["x"] = np.ndarray((1, 1), np.int64, b"\0" + job.inputs["x"].tobytes(), 1)
+        assert not job.inputs["x"].flags.aligned
+    run_all(Batcher(session, behaviour), jobs)
+    assert [job.outcomes[0][0].item() for job in jobs] == TABLE[:company]
+    assert [array.flags.aligned for array in fed] == [True, True]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_lone_requests_run_at_once_and_company_is_still_noticed(monkeypatch):
+    monkeypatch.setattr(batching, "INLINE_SECONDS", 60)
+    batcher, at_once = Batcher(*loaded(LOOKUP)), []
+    for wave in [1, 1, 1, 30, 30]:
+        jobs = [lookup([[index % 3]]) for index in range(wave)]
+        for job in jobs:
+            batcher.submit(job)
+        at_once.append(sum(len(job.outcomes) for job in jobs))
+        while batcher.busy:
+            await asyncio.sleep(0)
+        assert [job.outcomes[0][0].item() for job in jobs] == (TABLE * 10)[:wave]
+    assert at_once == [0, 0, 1, batching._LONE_RUNS - 1, 0]
+    batcher.close()

@@ -16,6 +16,8 @@ from symserve.serving.models import Models
 from symserve.serving.wire import Head
 
 Reply = tuple[int, Headers, bytes]
+#: Stands for a model in the budget, for replies such as the metrics. No model can have this name.
+_SERVER = "/"
 
 
 class Application:
@@ -48,17 +50,17 @@ class Application:
 
         try:
             await self._router(scope, incoming.get, send)
+            if sent:  # or else an endpoint answers
+                text = b"".join(part["body"] for part in sent[1:])
+                client.hold(_SERVER, len(text))
+                headers = tuple(each for each in sent[0]["headers"] if each[0] != b"content-length")
+                client.send(sent[0]["status"], headers, text)
         except HTTPException as error:
             status, headers, text = self.failure(head, HttpError(error.status_code, error.detail))
             extra = [(n.lower().encode(), v.encode()) for n, v in (error.headers or {}).items()]
             client.send(status, (*headers, *extra), text)
         except Exception as error:
             client.send(*self.failure(head, error))
-        else:
-            if sent:
-                start, *parts = sent
-                headers = tuple(each for each in start["headers"] if each[0] != b"content-length")
-                client.send(start["status"], headers, b"".join(part["body"] for part in parts))
 
 
 class _Answered(Response):

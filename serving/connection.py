@@ -170,9 +170,8 @@ class Connection(asyncio.Protocol):
             del self._body
             self._dispatch(body.value())
         if self._state == _LINGERING:
-            if (
-                not self._transport.is_closing()
-            ):  # discard a piece a turn, so that others get theirs
+            # Discard one piece in each turn of the loop, so that others get theirs.
+            if not self._transport.is_closing():
                 self._transport.pause_reading()
                 asyncio.get_running_loop().call_soon(self._read_on)
         elif data:

@@ -64,7 +64,8 @@ class _Output(msgspec.Struct):
 class _Request(msgspec.Struct):
     inputs: list[_Input]
     outputs: list[_Output] | None = None
-    id: str | None = None
+    #: It is kept while the request waits, and the budget does not count it.
+    id: Annotated[str, msgspec.Meta(max_length=4096)] | None = None
     parameters: _Parameters | None = None
 
 
@@ -122,14 +123,16 @@ class Envelopes:
         if not arrays:
             self._latest = text, b"", envelope
         elif len(arrays) == 1 and len(sides := rest.split(_CUT % 0)) == 2:
-            self._latest = sides[0] + b"[", b"]" + sides[1], envelope
+            for source in envelope.sources:
+                if source.place == 0:  # only an input's array is parsed, and so proven to be one
+                    self._latest = sides[0] + b"[", b"]" + sides[1], envelope
         return envelope, arrays
 
 
 def cut_arrays(text: bytes) -> tuple[bytes, list[bytes]]:
     """The JSON with a marker for each `data` array that holds no string, and those arrays.
 
-    This only has to guess well: the two halves are then parsed in full.
+    This only has to guess well: the JSON and the inputs' arrays are then parsed in full.
     """
     arrays: list[bytes] = []
     kept, done, position = b"", 0, 0

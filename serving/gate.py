@@ -14,12 +14,12 @@ from symserve.serving.codec import HttpError
 from symserve.serving.metrics import ServerMetrics
 from symserve.serving.models import Models
 from symserve.serving.routes import create_routes, refusal
-from symserve.serving.wire import Head
+from symserve.serving.wire import Head, renew_date
 
 if TYPE_CHECKING:
     from symserve.serving.connection import Connection
 
-#: Probes and scrapes need no key.
+#: Probes and scrapes need no key, unless they bring a body that would take room from others.
 OPEN_PATHS = frozenset([b"/v2/health/live", b"/v2/health/ready", b"/ping", b"/metrics"])
 _REMEMBERED_HEADS, _LONGEST_REMEMBERED = 1024, 4096
 #: Well-formed headers of the kinds that proxies make up for each request, which no route reads.
@@ -59,9 +59,9 @@ class Gate:
 
     def _read(self, text: bytes) -> Verdict:
         head = Head(text)
-        has_key = head.path in OPEN_PATHS or self._has_key(head)
-        length = -1 if head.length is None else head.length
-        return Verdict(head, length if has_key and length <= self._quick_bytes else -1, has_key)
+        length = -1 if head.length is None or head.length > self._quick_bytes else head.length
+        has_key = (head.path in OPEN_PATHS and length >= 0) or self._has_key(head)
+        return Verdict(head, length if has_key else -1, has_key)
 
     def admit(self, connection: "Connection", head: Head, has_key: bool, size: int) -> None:
         """Reserve room for `size` bytes of body, or raise the reason why not."""
@@ -74,10 +74,11 @@ class Gate:
 
     def check(self, now: float) -> None:
         """Enforce every deadline. With one timer for this, a request needs none of its own."""
+        renew_date()
         for connection in list(self.connections):
             connection.check(now)
-        for model in self.models.endpoints:
-            model.batcher.expire()
+        for batcher in self.models.batchers:
+            batcher.expire()
 
     def _has_key(self, head: Head) -> bool:
         if not self._digests:

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from urllib.parse import unquote
+from weakref import WeakSet
 
+from symserve.runtime.batching import Batcher
 from symserve.runtime.repository import Model, Repository
 from symserve.runtime.statistics import Statistics
 from symserve.serving.budget import Budget
@@ -20,6 +22,8 @@ class Models:
         self.repository, self.limits = repository, repository.config.limits
         self.budget = Budget(self.limits.in_flight_bytes)
         self.endpoints: dict[Model, Endpoint] = {}
+        #: With those of retired models, for as long as requests wait in them.
+        self.batchers: WeakSet[Batcher] = WeakSet()
         #: By name and version. They outlast a swap, and go when the name does.
         self.statistics: dict[str, dict[str, Statistics]] = {}
         #: By status. They have no name, since a label taken from a URL could grow without bound.
@@ -67,6 +71,7 @@ class Models:
         versions = self.statistics.setdefault(model.name, {})
         model.batcher.statistics = versions.setdefault(model.version, model.batcher.statistics)
         self.endpoints[model] = Endpoint(model, self.limits)
+        self.batchers.add(model.batcher)
         self.direct.clear()
 
     def removed(self, model: Model) -> None:

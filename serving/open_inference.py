@@ -65,6 +65,8 @@ class OpenInference:
             )
         if len(body) > _QUICK_JSON_BYTES:
             self._check_memory(envelope)
+        if end > _QUICK_OTHER_BYTES:  # or a view of a few bytes would keep all the JSON alive
+            body, end = body[end:], 0
         inputs = {}
         for spec, shape, place in envelope.sources:
             if isinstance(place, int):

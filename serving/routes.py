@@ -16,7 +16,7 @@ from symserve.serving import dropin, openapi, page, triton
 from symserve.serving.asgi import Reply, infer
 from symserve.serving.budget import UNCOUNTED_BYTES
 from symserve.serving.codec import HttpError, failure, plain_error
-from symserve.serving.endpoint import Endpoint
+from symserve.serving.endpoint import CLIENT_GONE, Endpoint
 from symserve.serving.metrics import ServerMetrics
 from symserve.serving.models import Models
 from symserve.serving.open_inference import OpenInference
@@ -77,6 +77,8 @@ class _Api:
     ) -> None:
         self._models, self._repository, self._metrics = models, models.repository, metrics
         self._has_key = has_key
+        #: One at a time, or a flood of scrapes would each keep a copy of every series.
+        self._scraping = asyncio.Lock()
 
     async def live(self, request: Request) -> Response:
         return _json({"live": True, "ready": self._models.ready})
@@ -141,10 +143,13 @@ class _Api:
 
     async def metrics(self, request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        head, *_ = request.scope["symserve"]
-        # The counts are read on the loop, which owns them. Writing them out takes far longer.
-        snapshot = await self._metrics.snapshot(with_values=self._has_key(head))
-        text = await asyncio.to_thread(encode, snapshot)
+        head, _, client = request.scope["symserve"]
+        async with self._scraping:
+            if client.gone:
+                return Response(status_code=CLIENT_GONE)
+            # The counts are read on the loop, which owns them. Writing them out takes far longer.
+            snapshot = await self._metrics.snapshot(with_values=self._has_key(head))
+            text = await asyncio.to_thread(encode, snapshot)
         return Response(text, headers={"content-type": content_type})
 
     async def openapi(self, request: Request) -> Response:

@@ -24,6 +24,8 @@ from symserve.serving.models import Models
 if sys.platform == "win32":
     from asyncio import new_event_loop
 else:
+    import resource
+
     from uvloop import new_event_loop
 
 log = logging.getLogger("symserve")
@@ -62,6 +64,7 @@ class Server:
         self._gate = Gate(config.api_keys, self._models)
         self._connect, self._tls = partial(Connection, self._gate), _tls_options(config)
         self._loop, self._told_to_stop = new_event_loop(), asyncio.Event()
+        _allow_connections(config.limits.connections)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         try:
@@ -124,10 +127,20 @@ class Server:
             connection.last_call()
         while monotonic() < deadline:
             await asyncio.sleep(0.02)
-            if not (gate.connections or any(m.batcher.busy for m in self._models.endpoints)):
+            if not (gate.connections or any(each.busy for each in self._models.batchers)):
                 return
         log.warning("stopping with work unfinished, and %d connections", len(gate.connections))
         _exit_now(int(bool(gate.connections)))
+
+
+def _allow_connections(count: int) -> None:
+    """Under the usual soft limit of 1,024 open files, connections would leave none for models."""
+    if sys.platform != "win32":
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = count + _BACKLOG if hard < 0 else min(count + _BACKLOG, hard)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):  # macOS has a lower limit than it states
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _exit_now(status: int) -> NoReturn:

@@ -1,7 +1,8 @@
 """HTTP/1.1 framing. The parsing is llhttp's."""
 
 from contextlib import suppress
-from functools import lru_cache
+from email.utils import formatdate
+from functools import cache, lru_cache
 from http import HTTPStatus
 
 import httptools
@@ -10,6 +11,8 @@ from symserve.serving.codec import Headers, HttpError
 
 END_OF_HEAD = b"\r\n\r\n"
 MAX_HEAD_BYTES = 64 << 10
+#: A short header takes twenty times its length once parsed, for as long as its connection lasts.
+_MOST_HEADERS = 200
 #: A body that comes a byte at a time must not take an object for each.
 _SHORTEST_PIECE = 4096
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -17,9 +20,20 @@ CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 @lru_cache(maxsize=1024)
 def reply_head(status: int, headers: Headers, length: int) -> bytes:
-    lines = b"".join([b"%b: %b\r\n" % header for header in headers])
+    lines = b"".join([b"%b: %b\r\n" % header for header in (_date(), *headers)])
     phrase = HTTPStatus(status).phrase.encode()
     return b"HTTP/1.1 %d %b\r\n%bcontent-length: %d\r\n\r\n" % (status, phrase, lines, length)
+
+
+@cache
+def _date() -> tuple[bytes, bytes]:
+    return b"date", formatdate(usegmt=True).encode()
+
+
+def renew_date() -> None:
+    """Call it at least once a second, so that no reply has to read the clock."""
+    _date.cache_clear()
+    reply_head.cache_clear()
 
 
 def _feed(parser: httptools.HttpRequestParser, data: bytes) -> None:
@@ -61,6 +75,8 @@ class Head:
     __slots__ = ("fields", "keep_alive", "length", "method", "path", "query", "url", "version")
 
     def __init__(self, text: bytes) -> None:
+        if text.count(b"\n") > _MOST_HEADERS:
+            raise HttpError(431, f"there are more than {_MOST_HEADERS} headers")
         events = _HeadEvents()
         parser = events.parser
         try:

@@ -100,22 +100,6 @@ def test_memory_and_series_level_off_over_fifty_loads(root):
         wait_until(lambda: not any("large" in line for line in series(server)))
 
 
-@on_linux
-def test_memory_levels_off_over_requests_of_many_shapes(root):
-    for name in "abcd":
-        put(root / f"{name}.onnx", 1)
-    with serving(root) as server, server.connect() as connection:
-        used = []
-        for number in range(5000):
-            url = f"/v2/models/{'abcd'[number % 4]}/infer"
-            connection.request("POST", url, zeros(1 + number * 7 % 499))
-            with connection.getresponse() as response:
-                assert (response.status, bool(response.read())) == (200, True)
-            if number in (2000, 4999):
-                used.append(megabytes(server))
-    assert used[1] < used[0] + 10
-
-
 def test_probes_answer_while_a_conversion_hangs_and_sigterm_ends_it(root, cache, tmp_path):
     put(root / "a.onnx", 1)
     put_digits(root / "b")

@@ -3,7 +3,9 @@
 import json
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import parsedate_to_datetime
 from itertools import pairwise
 
 import pytest
@@ -11,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.serving.wire import HEALTH, Wire, body_of, chunked, head, offering_http2, plain
-from tests.support import tensor
+from tests.support import tensor, wait_until
 
 
 @pytest.fixture
@@ -121,9 +123,13 @@ def test_what_is_not_a_request_ends_the_connection(wire, garbage):
     assert wire.is_closed()
 
 
-@pytest.mark.parametrize("end", [-4, None])
-def test_headers_have_a_limit(wire, end):
-    wire.send(head("X: " + "y" * 70_000)[:end])
+@pytest.mark.parametrize(
+    "text",
+    [head("X: " + "y" * 70_000), head("X: " + "y" * 70_000)[:-4], head(*["A: b"] * 201)],
+    ids=["long", "unfinished", "many"],
+)
+def test_headers_have_a_limit(wire, text):
+    wire.send(text)
     assert wire.reply()[0] == 431
 
 
@@ -163,3 +169,24 @@ def test_disconnects_at_any_point_leave_the_server_well(server, wire, reset):
             doomed.send(stream[:cut])
     wire.send(plain(4))
     assert wire.value() == 4
+
+
+@pytest.mark.parametrize("form", [plain, chunked])
+def test_a_request_that_comes_a_byte_at_a_time(server, wire, form):
+    with Wire(server) as other:
+        for byte in form(1) + form(2):
+            wire.send(bytes([byte]))
+            other.send(HEALTH)  # by its reply, the server has read that byte alone
+            other.reply()
+    assert [wire.value(), wire.value()] == [1, 2]
+
+
+def test_replies_bear_the_present_date(wire):
+    def date(request):
+        wire.send(request)
+        wire.reply()
+        return parsedate_to_datetime(wire.headers["date"]).timestamp()
+
+    first = date(plain(1))
+    wait_until(lambda: date(plain(1)) > first)
+    assert time.time() - 60 < date(HEALTH) <= date(b"nonsense\r\n\r\n") <= time.time()

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -102,6 +103,43 @@ def test_damaged_data_is_read_as_pythons_json_reads_it(text, piece, data):
         else:
             with pytest.raises(InputError):
                 datatypes.from_json(text.encode(), spec, (2, 2))
+
+
+#: In each, %b stands for an array, or for what a client has put in its place.
+BODIES = [
+    b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1,2],"data":%b}]}',
+    b'{"inputs":[{"name":"x","datatype":"FP32","shape":[2,1],"data":%b}],"id":"a"}',
+    b'{"inputs":[{"data": %b ,"name":"x","datatype":"FP32","shape":[1,2]}]}',
+    b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1,2],"data":["NaN",1]}],"a":{"data":%b}}',
+    b'{"inputs":[{"name":"x","datatype":"FP32","shape":[1,2],"data":[5,6]}],"a":{"data":%b}}',
+]
+ARRAYS = st.sampled_from(
+    [b"[1,2]", b"[3,4]", b"[[1,2]]", b'[1,"NaN"]', b'[1,2],"shape":[2,1]', b"[1]}],[{[2]", b"[}]"]
+) | st.text('[]{},1 "', max_size=6).map(str.encode)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from(BODIES), st.lists(ARRAYS, max_size=4)), max_size=4))
+@example([(BODIES[3], [b"[1,2]", b"[}]"])])
+def test_earlier_requests_have_no_bearing_on_how_one_is_read(series):
+    def outcome(reader, body):
+        with suppress(InputError):
+            inputs, outputs, envelope = reader.decode(body, {})
+            return str(inputs["x"].tolist()), outputs, envelope.id
+
+    used = OpenInference(served := codec("FP32")._model, Limits())
+    for body in (frame % array for frame, fillings in series for array in fillings):
+        assert outcome(used, body) == outcome(OpenInference(served, Limits()), body)
+
+
+def test_a_request_that_waits_keeps_little_more_than_its_tensors():
+    entry = tensor("x", "FP32", [1, 1], None) | {"parameters": {"binary_data_size": 4}}
+    body = json.dumps({"inputs": [entry]}).encode().ljust(1 << 20) + np.float32(7).tobytes()
+    holders = sys.getrefcount(body)
+    inputs, _, _ = codec("FP32").decode(body, {b"inference-header-content-length": b"1048576"})
+    assert (inputs["x"].item(), sys.getrefcount(body)) == (7, holders)
+    with pytest.raises(InputError, match="4096"):
+        codec("FP32").decode(json.dumps({"inputs": [entry], "id": "a" * 4097}).encode(), {})
 
 
 def depth_of(value):

@@ -1,13 +1,15 @@
 """Limits, deadlines, and clients that are slow, many or gone."""
 
 import asyncio
+import fcntl
 import gzip
 import json
 import re
+import resource
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,12 @@ from tests.support import serving, tensor, wait_until
 
 MIB = 1 << 20
 ROUTES = ["/v2/models/FP32/infer", "/predictions/FP32"]
+#: Each run waits for as long as a test holds a lock on the model's file.
+LATCHED = (
+    "runtime.session.Session.execute = lambda self, *arguments, fcntl=__import__('fcntl'), "
+    "run=symserve.runtime.session.Session.execute: "
+    "fcntl.flock(open(self.path), fcntl.LOCK_SH) or run(self, *arguments)"
+)
 needs_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")
 
 
@@ -37,14 +45,14 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def small(files):
     sizes = {"body_bytes": MIB, "in_flight_bytes": 2 * MIB, "json_depth": 8, "rows": 100}
-    with serving(*files, "--no-monitor", queue_length=2, **sizes) as server:
+    with serving(*files, "--no-monitor", constants=[LATCHED], queue_length=2, **sizes) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def hasty(files):
     seconds = {"stall_seconds": 1, "transfer_seconds": 2, "queue_seconds": 0.5, "idle_seconds": 0.5}
-    with serving(*files, "--no-monitor", **seconds) as server:
+    with serving(*files, "--no-monitor", constants=[LATCHED], **seconds) as server:
         yield server
 
 
@@ -157,36 +165,50 @@ def test_a_reader_that_stalls_loses_its_room(hasty):
             assert len(wire.reply()[1]) < int(wire.headers["content-length"])
 
 
-def occupy(server, pool):
-    """A request that keeps the model busy for a few seconds."""
+@contextmanager
+def occupied(server, file):
+    """Keeps the slow model of a `LATCHED` server in one run, which must then be answered."""
 
     def started():
         return server.metric("symserve_queue_duration_seconds_count", model="slow")
 
-    before, pending = started(), pool.submit(server.infer, "slow", turns(3_000_000))
-    wait_until(lambda: started() > before)
-    return pending
+    with ThreadPoolExecutor() as pool, file.open() as latch:
+        fcntl.flock(latch, fcntl.LOCK_EX)
+        before, pending = started(), pool.submit(server.infer, "slow", turns(1))
+        wait_until(lambda: started() > before)
+        yield
+        assert not pending.done()
+    assert pending.result()[0] == 200
 
 
-def test_queued_work_has_a_deadline_and_a_waiting_connection_is_not_idle(hasty):
-    with ThreadPoolExecutor() as pool, Wire(hasty) as idle:
-        pending = occupy(hasty, pool)
+def test_queued_work_has_a_deadline_and_a_waiting_connection_is_not_idle(hasty, files):
+    with occupied(hasty, files[2]), Wire(hasty) as idle:
         assert hasty.infer("slow", turns(1)) == (
             503,
             {"error": "the model was busy for more than 0.5 s"},
         )
-        assert pending.result()[0] == 200
         assert idle.is_closed()
 
 
-def test_a_busy_model_refuses_drops_and_blocks_nothing_else(small):
+def test_queued_work_keeps_its_deadline_when_its_model_is_unloaded(files):
+    options = {"key": "k", "env": {"SYMSERVE_MODEL_CONTROL": "true"}, "constants": [LATCHED]}
+    with (
+        serving(files[2], queue_seconds=0.5, **options) as server,
+        occupied(server, files[2]),
+        Wire(server) as wire,
+    ):
+        wire.send(framed("slow", turns(1), "Authorization: Bearer k"))
+        assert server.request("POST", "/v2/repository/models/slow/unload")[0] == 200
+        assert wire.reply()[0] == 503
+
+
+def test_a_busy_model_refuses_drops_and_blocks_nothing_else(small, files):
     def wait_for_depth(depth):
         wait_until(lambda: small.metric("symserve_queue_depth", model="slow") == depth)
 
     for _ in range(3):  # looking quick at first must not put it on the event loop
         small.infer("slow", turns(1))
-    with ThreadPoolExecutor() as pool:
-        pending = occupy(small, pool)
+    with occupied(small, files[2]):
         with Wire(small) as direct, small.connect() as routed:
             direct.send(framed("slow", turns(10**12)))
             routed.request("POST", "/slow/predict", f"[{10**12}]")
@@ -195,7 +217,6 @@ def test_a_busy_model_refuses_drops_and_blocks_nothing_else(small):
             assert small.get("/v2/health/live") == (200, {"live": True, "ready": True})
             assert small.infer("FP32", one("FP32", [1, 1], [0]))[0] == 200
         wait_for_depth(0)
-        assert not pending.done()
     assert small.metric("symserve_requests_total", model="slow", code="499") == 2
     assert small.infer("slow", turns(1))[0] == 200
 
@@ -223,6 +244,26 @@ def test_connections_have_a_limit(files):
             stack.enter_context(wire := Wire(server)).send(HEALTH)
             statuses.append(wire.reply()[0])
         assert (statuses[0], statuses[-1]) == (200, 429)
+
+
+@needs_proc
+def test_the_soft_limit_on_open_files_does_not_limit_connections(files):
+    lower = f"serving.server.resource.setrlimit({resource.RLIMIT_NOFILE}, (64, 512))"
+    with serving(files[0], constants=[lower]) as server, ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(wire := Wire(server)).send(HEALTH)
+            assert wire.reply()[0] == 200
+
+
+def test_scrapes_that_are_not_read_count_too(files):
+    large = "serving.routes.choose_encoder = lambda _: (lambda _: bytes(20 << 20), 'text/plain')"
+    with serving(files[0], constants=[large], in_flight_bytes=2 * MIB) as server:
+        with Wire(server) as first:
+            first.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+            first.send(HEALTH.replace(b"v2/health/live", b"metrics"))
+            first.file.peek(1)
+            assert server.request("GET", "/metrics")[0] == 429
+        wait_until(lambda: server.request("GET", "/metrics")[0] == 200)
 
 
 @needs_proc
@@ -256,12 +297,13 @@ def test_500_connections_of_3_mb_stay_within_400_mb(files):
 @needs_proc
 def test_memory_levels_off_though_no_two_requests_are_alike(tmp_path):
     names, sizes = ["FP32", "FP64", "INT32", "INT64"], []
-    with serving(*saved(tmp_path, *names), "--no-monitor") as server, Wire(server) as wire:
+    with serving(*saved(tmp_path, *names)) as server, Wire(server) as wire:
         for turn in range(5000):
             name, shape = names[turn % 4], [turn % 7 + 1, turn // 28 % 90 + 1]
             request = one(name, shape, [1] * shape[0] * shape[1]) | {"id": str(turn)}
             wire.send(framed(name, request, f"X-Request-Id: {turn}"))
             assert wire.reply()[0] == 200
             if turn % 2500 == 2499:
+                wait_until(lambda: server.metric("symserve_monitor_samples_total") >= len(names))
                 sizes.append(memory(server, "VmRSS"))
     assert sizes[1] - sizes[0] < 5 * MIB

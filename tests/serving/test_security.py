@@ -32,6 +32,13 @@ def test_probes_and_scrapes_need_no_key(guarded, path):
     assert status_of(guarded, "", "GET", path) == 200
 
 
+@pytest.mark.parametrize("framing", ["Content-Length: 1000000", "Transfer-Encoding: chunked"])
+def test_a_probe_cannot_reserve_memory_without_one(guarded, framing):
+    with Wire(guarded) as wire:
+        wire.send(f"POST /ping HTTP/1.1\r\nHost: test\r\n{framing}\r\n\r\n".encode())
+        assert wire.reply()[0] == 401
+
+
 def test_every_other_route_needs_one(guarded):
     paths = guarded.get("/openapi.json")[1]["paths"]
     routes = [

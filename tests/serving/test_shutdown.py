@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from tests.serving.conftest import saved
-from tests.serving.test_overload import occupy, turns
+from tests.serving.test_overload import LATCHED, occupied, turns
 from tests.serving.wire import Wire, framed, plain
 from tests.support import serving, wait_until
 
@@ -27,13 +27,13 @@ def test_no_request_is_lost_under_load(tmp_path, request, tls):
 
     certificate = request.getfixturevalue("certificate") if tls else None
     files = saved(tmp_path, "FP32", "slow")
-    with serving(*files, certificate=certificate) as server, ThreadPoolExecutor(33) as pool:
+    options = {"certificate": certificate, "constants": [LATCHED]}
+    with ThreadPoolExecutor(32) as pool, serving(*files, **options) as server:
         clients = pool.map(client, range(32))
         wait_until(lambda: server.metric("symserve_connections") > 32)
-        pending = occupy(server, pool)
-        server.process.terminate()
-        assert pending.result()[0] == 200
-        list(clients)
+        with occupied(server, files[1]):
+            server.process.terminate()
+            list(clients)
         assert server.process.wait(60) == 0
 
 

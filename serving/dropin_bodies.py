@@ -37,6 +37,7 @@ _NPY_ERRORS = (
     *(ValueError, tokenize.TokenError),
 )
 _MOST_AXES = 32
+_parsed_type = lru_cache(16)(parse_options_header)
 _BLANKS = bytes(code for code in range(128) if chr(code).isspace())
 
 
@@ -52,7 +53,7 @@ class Part(NamedTuple):
 
 def read_parts(body: bytes, content_type: bytes) -> dict[str, Part]:
     """A form's fields by name, or else the whole body."""
-    media_type, options = _parsed_type(content_type)
+    media_type, options = _parsed_type(content_type.decode("latin-1"))
     if media_type != "multipart/form-data":
         return {BODY: Part(media_type, body)}
     fields: list[tuple[MultipartSegment, list[bytes | bytearray]]] = []
@@ -85,11 +86,6 @@ def read_tensors(part: Part, specs: Mapping[str, TensorSpec], depth: int) -> dic
     if part.media_type != "application/json" and data.lstrip()[:1] not in b"[{":
         raise MediaTypeError("send an image, or application/json, application/x-npy or text/csv")
     return _from_json(data.strip(), specs, depth)
-
-
-@lru_cache(16)
-def _parsed_type(content_type: bytes) -> tuple[str, dict[str, str]]:
-    return parse_options_header(content_type.decode("latin-1"))
 
 
 def _only(specs: Mapping[str, TensorSpec]) -> TensorSpec:

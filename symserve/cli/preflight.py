@@ -5,9 +5,9 @@ import logging
 import click
 from msgspec.structs import replace
 
+from symserve.cli.config_reader import closest
 from symserve.cli.source import Recipe
 from symserve.config import Config
-from symserve.config_reader import closest
 from symserve.device import Device
 from symserve.errors import ModelError, SymserveError
 from symserve.runtime.discovery import Finder

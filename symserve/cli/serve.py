@@ -29,10 +29,10 @@ from symserve.cli.source import PATH, Recipe, conversion_options
 def serve(file: Path | None, recipe: Recipe, **options: Any) -> None:
     """Serve ONNX files, MXNet checkpoints, and folders of them."""
     from symserve.cli.announcer import Announcer
+    from symserve.cli.config_reader import read_config
     from symserve.cli.conversions import Conversions
     from symserve.cli.logs import start_logging
     from symserve.cli.preflight import check_devices, with_model_settings
-    from symserve.config_reader import read_config
     from symserve.ops.plugins import load_plugins
     from symserve.runtime.memory import use_one_heap
     from symserve.runtime.repository import Repository

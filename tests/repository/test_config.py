@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from symserve.cli.config_reader import read_config
 from symserve.config import Config, ModelSettings
-from symserve.config_reader import read_config
 from symserve.errors import SymserveError
 from symserve.limits import Limits
 from tests.support import ROOT

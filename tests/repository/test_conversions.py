@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import symserve
+from symserve.cli.config_reader import read_config
 from symserve.cli.conversions import Conversions
-from symserve.config_reader import read_config
 from symserve.errors import SymserveError
 from symserve.runtime.discovery import Finder
 from symserve.runtime.files import Reading

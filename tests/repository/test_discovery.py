@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from symserve.config_reader import read_config
+from symserve.cli.config_reader import read_config
 from symserve.runtime.discovery import Finder
 from tests.repository.files import put
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from symserve.config_reader import read_config
+from symserve.cli.config_reader import read_config
 from symserve.errors import ModelError, NotFoundError, UnavailableError
 from symserve.runtime import model as loading
 from symserve.runtime import repository as module

@@ -18,16 +18,10 @@ from symserve.converter.description import describe, detector_of
 from symserve.converter.inputs import ShapeSpec
 from symserve.converter.kernels import IR_VERSION
 from symserve.converter.layers import following_layers
-from symserve.converter.onnx_source import (
-    check_against_original,
-    import_onnx,
-    stated_shapes_set_aside,
-    work_out_shapes,
-)
 from symserve.converter.operands import operands_of
 from symserve.converter.options import Options, Precision
 from symserve.converter.passes import Layout
-from symserve.converter.plan import Plan
+from symserve.converter.plan import Lowered, Plan
 from symserve.errors import ConversionError, SymserveError
 from symserve.metadata import Metadata
 
@@ -93,22 +87,20 @@ class Conversion(NamedTuple):
     notes: list[str]
 
 
-def build(path: Path, options: Options, progress: Progress = lambda _: None) -> Conversion:
+def _quiet(_step: str) -> None:
+    pass
+
+
+def build(path: Path, options: Options, progress: Progress = _quiet) -> Conversion:
     with errors_naming(path):
         progress("reading")
-        if path.suffix.lower() != ".onnx":
-            model, notes = _from_mxnet(path, options, progress)
-            notes += _optimize(model, options, progress) + describe(model, options)
-            return _in_precision(model, notes, options, progress)
-        if options.params or options.shapes or options.dtypes or options.outputs or options.static:
-            raise ConversionError(
-                "--params, --shape, --dtype, --output and --static are for MXNet models"
-            )
-        model = import_onnx(path)
-        with stated_shapes_set_aside(model):
-            notes = work_out_shapes(model) + _optimize(model, options, progress)
-        notes += describe(model, options) + check_against_original(model, path)
-        return _in_precision(model, notes, options, progress)
+        if path.suffix.lower() == ".onnx":
+            return _from_onnx(path, options, progress)
+        plan = Plan(read_checkpoint(path, options.params), options)
+        progress(f"lowering {len(plan.nodes):,} nodes")
+        conversion = assemble(plan, plan.lower())
+        del plan  # so that a weight is freed as soon as a pass replaces it
+        return finish(conversion, options, progress)
 
 
 @contextmanager
@@ -122,11 +114,9 @@ def errors_naming(path: Path) -> Iterator[None]:
         raise ConversionError(f"{error.filename or path}: {error.strerror}") from error
 
 
-def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
-    checkpoint = read_checkpoint(path, options.params)
-    plan = Plan(checkpoint, options)
-    progress(f"lowering {len(plan.nodes):,} nodes")
-    lowered = plan.lower()
+def assemble(plan: Plan, lowered: Lowered) -> Conversion:
+    """The lowered graph as a model, with what its checkpoint says of it."""
+    checkpoint = plan.checkpoint
     metadata = Metadata(
         example_shapes=lowered.example_shapes,
         labels=checkpoint.labels,
@@ -148,6 +138,26 @@ def _from_mxnet(path: Path, options: Options, progress: Progress) -> Conversion:
     return Conversion(model, notes)
 
 
+def finish(conversion: Conversion, options: Options, progress: Progress = _quiet) -> Conversion:
+    model, notes = conversion
+    notes += _optimize(model, options, progress) + describe(model, options)
+    return _in_precision(model, notes, options, progress)
+
+
+def _from_onnx(path: Path, options: Options, progress: Progress) -> Conversion:
+    from symserve.converter import onnx_source
+
+    if options.params or options.shapes or options.dtypes or options.outputs or options.static:
+        raise ConversionError(
+            "--params, --shape, --dtype, --output and --static are for MXNet models"
+        )
+    model = onnx_source.import_onnx(path)
+    with onnx_source.stated_shapes_set_aside(model):
+        notes = onnx_source.work_out_shapes(model) + _optimize(model, options, progress)
+    notes += describe(model, options) + onnx_source.check_against_original(model, path)
+    return _in_precision(model, notes, options, progress)
+
+
 def _optimize(model: ir.Model, options: Options, progress: Progress) -> list[str]:
     progress("optimizing")
     tuning = passes.tuning(options.precision) if options.tune else ()
@@ -161,7 +171,7 @@ def _in_precision(
 ) -> Conversion:
     if options.precision == "float32":
         return Conversion(model, notes)
-    from symserve.converter.precision import lower_precision  # loads the quantizer
+    from symserve.converter.precision import lower_precision
 
     model, report = lower_precision(model, options, progress)
     return Conversion(model, notes + report)

@@ -1,6 +1,7 @@
 """How close, and how fast, one version of a model is beside another."""
 
 import math
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import onnx
+import onnx_ir as ir
+import onnxruntime
 
 from symserve.arrays import Array
 from symserve.converter.samples import Feed
+from symserve.converter.writer import write_model
 from symserve.device import Device
 from symserve.errors import ConversionError
 from symserve.ops.engine import ENGINE_ERRORS, engine_message
@@ -23,9 +26,32 @@ _TIMING_SECONDS = 0.5
 
 
 class Runner:
-    def __init__(self, model: onnx.ModelProto | Path) -> None:
-        source = str(model) if isinstance(model, Path) else model.SerializeToString()
-        self._session, _ = open_session(source, Device("cpu"), threads=1, selectors=False)
+    """as_served: with the providers that a `Session` adds to onnxruntime's own kernels."""
+
+    def __init__(self, model: ir.Model | Path, threads: int = 1, as_served: bool = False) -> None:
+        def share_memory(options: onnxruntime.SessionOptions) -> None:
+            options.enable_cpu_mem_arena = as_served  # many runners may be open at once
+
+        # Through a file, because a message in memory would be two more copies of the weights.
+        with tempfile.TemporaryDirectory(prefix="symserve-", ignore_cleanup_errors=True) as folder:
+            file = model if isinstance(model, Path) else Path(folder, "model.onnx")
+            if not isinstance(model, Path):
+                write_model(model, file)
+            self._session, _ = open_session(
+                str(file),
+                Device("cpu"),
+                threads,
+                accelerate=as_served,
+                selectors=as_served,
+                adjust=share_memory,
+            )
+        self.inputs: list[str] = [end.name for end in self._session.get_inputs()]
+
+    def extend(self, known: Feed) -> Feed:
+        """Those values, and the outputs that follow from them."""
+        (results,) = self.run([{name: known[name] for name in self.inputs}])
+        names = (end.name for end in self._session.get_outputs())
+        return {**known, **dict(zip(names, results, strict=True))}
 
     def run(self, samples: Sequence[Feed]) -> Results:
         try:
@@ -34,11 +60,14 @@ class Runner:
             raise ConversionError(f"it fails on a sample: {engine_message(error)}") from None
 
 
-def speed_up(new: Runner, old: Runner, sample: Feed) -> float:
+def speed_up(new: ir.Model, old: ir.Model, sample: Feed) -> float:
     """The two take turns, so that both meet the same machine."""
+    runners = [Runner(model, as_served=True) for model in (new, old)]
+    for runner in runners:
+        runner.run([sample])  # which may compile kernels
     best, deadline, turns = [math.inf, math.inf], time.perf_counter() + _TIMING_SECONDS, 0
     while (turns := turns + 1) <= 3 or time.perf_counter() < deadline:
-        for index, runner in enumerate((new, old)):
+        for index, runner in enumerate(runners):
             started = time.perf_counter()
             runner.run([sample])
             best[index] = min(best[index], time.perf_counter() - started)

@@ -45,10 +45,10 @@ def read_checkpoint(path: Path, params: Path | None = None) -> Checkpoint:
     weights = None if params is None else File.on_disk(params)
     if path.is_dir():
         files = archives.folder_files(path, "MAR-INF", "mxnet_utils", "code")  # as unpacked
-        return _read(files, _only_symbol(files), weights)
+        return _read(files, None, weights)
     if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
         with archives.archive_files(path) as files:
-            return _read(files, _only_symbol(files), weights)
+            return _read(files, None, weights)
     files = archives.folder_files(path.parent) if path.parent.is_dir() else {}
     if path.is_file() and not _PARAMS.fullmatch(path.name):
         return _read(files, File.on_disk(path), weights)
@@ -62,10 +62,9 @@ def read_checkpoint(path: Path, params: Path | None = None) -> Checkpoint:
     raise ConversionError(f"there is {cause} {prefix}-symbol.json")
 
 
-def _only_symbol(files: Files) -> File:
+def _only_symbol(files: Files, declared: str | None) -> File:
     found = [file for file in files.values() if _SYMBOL.fullmatch(file.path.name)]
-    if len(found) > 1 and (named := _manifest_symbol(files)):
-        found = [file for file in found if file.path.name == named] or found
+    found = [file for file in found if file.path.name == declared] or found
     if not found:
         raise ConversionError("it holds no *-symbol.json")
     if len(found) > 1:
@@ -74,21 +73,23 @@ def _only_symbol(files: Files) -> File:
     return found[0]
 
 
-def _read(files: Files, symbol: File, params: File | None) -> Checkpoint:
+def _read(files: Files, symbol: File | None, params: File | None) -> Checkpoint:
+    manifest = _manifest(files)
+    symbol = symbol or _only_symbol(files, manifest.symbol)
     with symbol.reading(MAX_TEXT_BYTES) as stream:
         checkpoint = Checkpoint(parse_symbol(stream.read()))
     folder = symbol.path.parent
     beside = {path.name: file for path, file in files.items() if path.parent == folder}
-    if params := params or _params_of(symbol, beside, _manifest_params(files)):
+    if params := params or _params_of(symbol, beside, manifest.params):
         with params.reading() as stream:
             checkpoint.weights = read_params(stream, params.size)
         checkpoint.params_name = str(params.path)
     # A signature or a list of classes among several models could be any one's.
     rivals = any(_SYMBOL.fullmatch(name) and name != symbol.path.name for name in beside)
-    if not rivals or _manifest_symbol(files) == symbol.path.name:
+    if not rivals or manifest.symbol == symbol.path.name:
         folded = {name.lower(): file for name, file in beside.items()}
         checkpoint.shapes, checkpoint.labels = _stated_shapes(folded), _labels(folded)
-        _recognise_server(checkpoint, files, symbol)
+        _recognise_server(checkpoint, files, symbol, manifest.handler)
     elif stated := beside.get(f"{_prefix(symbol)}-shapes.json"):
         checkpoint.shapes = _stated_shapes({stated.path.name: stated})
     return checkpoint
@@ -103,7 +104,7 @@ def _params_of(symbol: File, beside: Mapping[str, File], declared: str | None) -
     """The weights that a manifest names, or else the newest epoch of the symbol's prefix."""
     found = [named for name in beside if (named := _PARAMS.fullmatch(name))]
     own = [named for named in found if named[1].lower() == _prefix(symbol).lower()]
-    if declared in beside and declared is not None:
+    if declared and declared in beside:
         return beside[declared]
     if own:
         return beside[max(own, key=lambda named: int(named[2] or -1))[0]]
@@ -126,6 +127,20 @@ class _Manifest(msgspec.Struct):
     mar: _ManifestModel = msgspec.field(name="model", default_factory=_ManifestModel)
     legacy: _ManifestModel = msgspec.field(name="Model", default_factory=_ManifestModel)
 
+    @property
+    def symbol(self) -> str | None:
+        return self.legacy.symbol or (self.mar.name and f"{self.mar.name}-symbol.json")
+
+    @property
+    def params(self) -> str | None:
+        """The weights that Multi Model Server itself would have served."""
+        name = self.legacy.parameters or (self.mar.name and f"{self.mar.name}-0000.params")
+        return name and PurePosixPath(name).name
+
+    @property
+    def handler(self) -> str | None:
+        return self.mar.handler or self.legacy.service
+
 
 class _SignatureInput(msgspec.Struct):
     data_name: str
@@ -146,21 +161,10 @@ def _manifest(files: Files) -> _Manifest:
     return _decode(found[0], _Manifest) if found else _Manifest()
 
 
-def _manifest_symbol(files: Files) -> str | None:
-    manifest = _manifest(files)
-    return manifest.legacy.symbol or (manifest.mar.name and f"{manifest.mar.name}-symbol.json")
-
-
-def _manifest_params(files: Files) -> str | None:
-    """The weights that Multi Model Server itself would have served."""
-    manifest = _manifest(files)
-    name = manifest.legacy.parameters or (manifest.mar.name and f"{manifest.mar.name}-0000.params")
-    return name and PurePosixPath(name).name
-
-
-def _recognise_server(checkpoint: Checkpoint, files: Files, symbol: File) -> None:
-    manifest, root = _manifest(files), symbol.path.parent
-    handler = manifest.mar.handler or manifest.legacy.service
+def _recognise_server(
+    checkpoint: Checkpoint, files: Files, symbol: File, handler: str | None
+) -> None:
+    root = symbol.path.parent
     # Both servers stretch RGB from 0 to 255 to the stated size, and do nothing more.
     if handler and is_stock_vision_handler(files, root, handler):
         checkpoint.preprocessing = Preprocessing(interpolation="bicubic")

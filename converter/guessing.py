@@ -28,7 +28,7 @@ def best_first(
     """
     first = (0,) * len(options)
     queue, seen = [(0, 0, 0, first)], {first}
-    budget = _MAX_PASSES * len(nodes)
+    budget = _MAX_PASSES * max(len(nodes), 1)  # even an empty graph gets its guess
     for _ in range(_MAX_GUESSES):
         if not queue or budget <= 0:
             return

@@ -102,7 +102,7 @@ def shape_flags(inputs: Sequence[Input]) -> str:
 
     return " ".join(
         f"--shape {each.name}={','.join(spell(*pair) for pair in enumerate(each.shape))}"
-        for each in inputs
+        for each in sorted(inputs, key=lambda each: each.name)
     )
 
 

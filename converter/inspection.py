@@ -7,13 +7,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from symserve.converter import errors_naming
+from symserve.converter import Conversion, assemble, errors_naming
 from symserve.converter.checkpoint import read_checkpoint
-from symserve.converter.onnx_source import infer_shapes, load_onnx
+from symserve.converter.onnx_source import infer_shapes
 from symserve.converter.options import Options
 from symserve.converter.outputs import edge_name
 from symserve.converter.placement import Placement
 from symserve.converter.plan import Plan
+from symserve.converter.reader import read_model
 from symserve.converter.registry import needed_inputs, output_names
 from symserve.converter.symbol import Edge, Node
 from symserve.converter.translate import obstacles
@@ -48,22 +49,19 @@ class Report:
     providers: list[Placement] = field(default_factory=list)
 
 
-def inspect_checkpoint(path: Path, options: Options) -> Report:
+def inspect_checkpoint(path: Path, options: Options) -> tuple[Report, Conversion | None]:
+    """With the conversion so far, if nothing is in its way."""
     with errors_naming(path):
         plan = Plan(read_checkpoint(path, options.params), options)
-    heads, nodes, inputs, found, notes = (
-        plan.heads,
-        plan.nodes,
-        plan.inputs,
-        plan.obstacles(),
-        plan.notes(),
-    )
+    heads, nodes, inputs = plan.heads, plan.nodes, plan.inputs
+    found, notes = plan.obstacles(), plan.notes()
     if found:
         plan.aim_at(_before_obstacles(plan))
+    known, conversion = {}, None
     try:
-        known = plan.lower().layers if plan.heads else {}
+        lowered = plan.lower()
+        known, conversion = lowered.layers, None if found else assemble(plan, lowered)
     except ConversionError as error:
-        known = {}
         found.append(str(error))
 
     def tensor(edge: Edge) -> Tensor:
@@ -88,7 +86,7 @@ def inspect_checkpoint(path: Path, options: Options) -> Report:
         if not node.is_variable
     ]
     ends = [tensor(Edge(node)) for node in inputs], list(map(tensor, heads))
-    return Report("mxnet", *ends, layers, parameters(nodes), found, notes)
+    return Report("mxnet", *ends, layers, parameters(nodes), found, notes), conversion
 
 
 def _before_obstacles(plan: Plan) -> list[Edge]:
@@ -103,7 +101,7 @@ def _before_obstacles(plan: Plan) -> list[Edge]:
 
 def inspect_onnx(path: Path) -> Report:
     with errors_naming(path):
-        model = load_onnx(path)
+        model = read_model(path)
     infer_shapes(model)
 
     def tensor(value: ir.Value) -> Tensor:

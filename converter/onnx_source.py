@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 from onnx import version_converter
 from onnx_ir.passes import common
 
@@ -17,8 +16,8 @@ from symserve.converter.layers import following_layers
 from symserve.converter.passes import CONSTANTS, NO_OPS, optimize
 from symserve.converter.passes.editor import attribute, dims, set_attribute
 from symserve.converter.passes.permutation import apply, reverse
+from symserve.converter.reader import load_weights, read_model
 from symserve.converter.samples import made_up_samples
-from symserve.converter.writer import fits_one_file
 from symserve.errors import ConversionError
 
 #: Each round can resolve one more shape that is computed from the result of a computed Reshape.
@@ -26,24 +25,9 @@ _MAX_ROUNDS = 50
 _MAX_ERROR = 0.02
 #: Before it, ONNX infers a pooling window too many under `ceil_mode`, which no engine computes.
 _INFERENCE_OPSET = 22
+#: Far more than a shape, or another setting that an upgrade may have to read.
+_SETTING_BYTES = 1 << 16
 _USING_MAPS = ("CastMap", "DictVectorizer", "ZipMap")
-
-
-def load_onnx(path: Path) -> ir.Model:
-    try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-        for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
-            if any(
-                t.HasField("map_type") for t in (value.type, value.type.sequence_type.elem_type)
-            ):
-                value.ClearField("type")  # onnx_ir has no maps
-        model = ir.from_proto(proto)
-        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
-    except (DecodeError, ValueError, onnx.checker.ValidationError, ir.serde.SerdeError) as error:
-        raise ConversionError(f"not an ONNX model: {error}") from None
-    if not model.graph.outputs:
-        raise ConversionError("not an ONNX model: it has no outputs")
-    return model
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -56,13 +40,13 @@ def infer_shapes(model: ir.Model) -> None:
 
 def import_onnx(path: Path) -> ir.Model:
     """At a current opset, with constants as initializers, and with all the shapes that follow."""
-    model = load_onnx(path)
+    model = read_model(path)
     if any(node.op_type in _USING_MAPS for node in model.graph):
         raise ConversionError(
             "a model with maps cannot be optimized (scikit-learn models: export with zipmap=False)"
         )
     try:
-        ir.external_data.load_to_model(model)
+        load_weights(model)
         common.InlinePass()(model)
         # Old exporters list every weight as an input, which forbids folding it.
         common.RemoveInitializersFromInputsPass()(model)
@@ -85,7 +69,18 @@ def import_onnx(path: Path) -> ir.Model:
 
 def _upgraded(model: ir.Model) -> ir.Model:
     _respell_tensorflow_resizing(model.graph)
+    # ONNX's converter copies the model many times over, so the weights pass through it as inputs.
+    weights = {}
+    for name, value in list(model.graph.initializers.items()):
+        if (tensor := value.const_value) is not None and tensor.nbytes > _SETTING_BYTES:
+            weights[name], value.const_value = tensor, None
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            model.graph.inputs.append(model.graph.initializers.pop(name))
     result = ir.from_proto(version_converter.convert_version(ir.to_proto(model), OPSET))
+    for value in [value for value in result.graph.inputs if value.name in weights]:
+        result.graph.inputs.remove(value)
+        value.const_value = weights[value.name or ""]
+        result.graph.register_initializer(value)
     # The converter puts its own guesses in place of the shapes that callers rely on.
     stated = {value.name: value.shape for value in (*model.graph.inputs, *model.graph.outputs)}
     for value in (*result.graph.inputs, *result.graph.outputs):
@@ -108,8 +103,6 @@ def _respell_tensorflow_resizing(graph: ir.Graph) -> None:
 def check_against_original(model: ir.Model, path: Path) -> list[str]:
     """Another exporter's file has been through ONNX's version converter as well as our passes."""
     unchecked = ["not compared with the original, for want of an input that gives a fixed result"]
-    if not fits_one_file(model):
-        return []
     samples, original = made_up_samples(model, 1), Runner(path)
     # Inputs and outputs that became channels-last are turned back for the comparison.
     inputs, outputs = (
@@ -131,7 +124,7 @@ def check_against_original(model: ir.Model, path: Path) -> list[str]:
         array.transpose(order) if order else array
         for array, order in zip(first, outputs, strict=True)
     ]
-    agreement = Agreement.between(Runner(ir.to_proto(model)).run(samples), [expected])
+    agreement = Agreement.between(Runner(model).run(samples), [expected])
     if agreement.relative_error > _MAX_ERROR:
         raise ConversionError(f"optimizing changed its results on a random input ({agreement})")
     return [f"matches the original on a random input, to within {agreement.largest_error:.1e}"]

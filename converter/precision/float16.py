@@ -3,12 +3,9 @@
 from collections.abc import Collection
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from symserve.converter.layers import following_layers
 from symserve.converter.passes.editor import Editor, contents, is_constant, op_of
-from symserve.converter.passes.ends import shield_outputs, unshield_outputs
 from symserve.ops.standard import RESHAPING, names
 
 _FULL, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
@@ -21,21 +18,7 @@ _FOLLOWING = RESHAPING | names(
 )
 
 
-class Float16:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._model = model
-
-    def apply(self, nodes: Collection[str]) -> onnx.ModelProto:
-        model = ir.from_proto(self._model)
-        with following_layers(model):
-            edit = Editor(model)
-            shield_outputs(edit)
-            _halve(edit, nodes)
-            unshield_outputs(edit)
-        return ir.to_proto(model)
-
-
-def _halve(edit: Editor, nodes: Collection[str]) -> None:
+def to_float16(edit: Editor, nodes: Collection[str]) -> None:
     halved: set[ir.Value] = set()
     casts: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
     for node in edit.nodes():

@@ -89,8 +89,7 @@ class Difference:
         )
 
 
-def default_tolerance(session: Session) -> float:
-    graph = session.graph().graph
+def default_tolerance(graph: onnx.GraphProto) -> float:
     types = {tensor.data_type for tensor in graph.initializer}
     types.update(
         v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)
@@ -98,7 +97,9 @@ def default_tolerance(session: Session) -> float:
     return COARSE_TOLERANCE if types.intersection(_COARSE_TYPES) else TOLERANCE
 
 
-def compare_outputs(session: Session, recording: Recording, tolerance: float) -> list[Difference]:
+def compare_outputs(
+    session: Session, graph: onnx.GraphProto, recording: Recording, tolerance: float
+) -> list[Difference]:
     expected = recording.outputs
     # A training graph has outputs that its conversion leaves out.
     named = recording.layers | dict(zip(recording.names, expected, strict=False))
@@ -111,7 +112,8 @@ def compare_outputs(session: Session, recording: Recording, tolerance: float) ->
         )
     results = session.run(recording.feed(session))
     differences = _differences(results, expected, tolerance)
-    if not all(d.matches for d in differences) and _has_suppression(session):
+    has_ranking = any(node.op_type in ("NonMaxSuppression", "TopK") for node in graph.node)
+    if has_ranking and not all(d.matches for d in differences):
         reordered = _differences(
             _with_ties_reordered(results, expected, tolerance), expected, tolerance
         )
@@ -125,10 +127,6 @@ def _differences(
 ) -> list[Difference]:
     pairs = zip(results.items(), expected, strict=True)
     return [Difference.between(name, actual, wanted, tolerance) for (name, actual), wanted in pairs]
-
-
-def _has_suppression(session: Session) -> bool:
-    return any(node.op_type in ("NonMaxSuppression", "TopK") for node in session.graph().graph.node)
 
 
 def _with_ties_reordered(

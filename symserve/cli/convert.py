@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from symserve.cli.image_options import image_options
-from symserve.cli.source import PATH, Recipe, conversion_options
+from symserve.cli.source import PATH, Recipe, conversion_options, standing_for
 from symserve.cli.terminal import printable, progress, show_ends, table
-from symserve.errors import ConversionError, ModelError
+from symserve.errors import ConversionError
 
 #: onnxruntime's optimizer takes time with the square of the nodes, which a trial run can spare.
 _MOST_NODES_TO_OPTIMIZE = 4000
@@ -74,12 +74,8 @@ def convert(model: Path, out: Path | None, recipe: Recipe, **tuning: Any) -> Non
         del conversion
         gc.collect()
         step("running it once")
-        try:
+        with standing_for(model, draft):
             session = Session(draft, optimize=nodes <= _MOST_NODES_TO_OPTIMIZE, accelerate=False)
-        except ModelError as error:
-            raise ConversionError(
-                str(error).replace(str(draft), f"{model}: its conversion")
-            ) from None
         if session.warm_up_error:
             raise ConversionError(
                 f"{model}: its conversion does not run: {session.warm_up_error}. "

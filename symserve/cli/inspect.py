@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from symserve.cli.source import PATH, Recipe, conversion_options, converted, onnx_file
+from symserve.cli.source import PATH, Recipe, conversion_options, onnx_file, stored
 from symserve.cli.terminal import table
 from symserve.device import Device
 from symserve.errors import ConversionError, ModelError
@@ -30,19 +30,20 @@ def inspect(model: Path, as_json: bool, device: str, accelerate: bool, recipe: R
     """Show a model's layers, providers, and obstacles to conversion."""
     import orjson
 
+    from symserve.converter import finish
     from symserve.converter.inspection import inspect_checkpoint, inspect_onnx
     from symserve.converter.placement import placements
 
-    where = Device.parse(device)
+    where, options = Device.parse(device), recipe.options()
     file = onnx_file(model, recipe)
-    report = inspect_onnx(file) if file else inspect_checkpoint(model, recipe.options())
-    if not report.obstacles:
-        try:
-            report.providers = placements(file or converted(model, recipe), where, accelerate)
-        except ModelError as error:
-            report.notes.append(f"it does not load here: {error}")
-        except ConversionError as error:
-            report.obstacles.append(str(error))
+    report, conversion = (inspect_onnx(file), None) if file else inspect_checkpoint(model, options)
+    try:
+        if loadable := stored(finish(conversion, options).model, model) if conversion else file:
+            report.providers = placements(loadable, where, accelerate)
+    except ModelError as error:
+        report.notes.append(f"it does not load here: {error}")
+    except ConversionError as error:
+        report.obstacles.append(str(error))
     if as_json:
         click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
         return
@@ -66,7 +67,7 @@ def inspect(model: Path, as_json: bool, device: str, accelerate: bool, recipe: R
         table(list(map(_share, report.providers)))
     click.echo(f"{len(report.layers):,} layers, {report.parameters:,} parameters")
     table([[note] for note in report.notes])
-    if not file:
+    if report.format == "mxnet":
         click.echo(
             "In the way of conversion"
             if report.obstacles

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ import click
 from symserve.errors import SymserveError
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from symserve.arrays import Array
     from symserve.converter.options import Options
 
@@ -123,12 +126,31 @@ def onnx_file(path: Path, recipe: Recipe) -> Path | None:
 def converted(path: Path, recipe: Recipe) -> Path:
     """In a file that lasts until the command's context closes. Bytes would stay in memory."""
     from symserve.converter import build
+
+    return stored(build(path, recipe.options()).model, path)
+
+
+def stored(model: ir.Model, source: Path) -> Path:
+    """Takes the weights out of the model, since whoever loads the file has a copy of its own."""
     from symserve.converter.writer import write_model
 
+    context = click.get_current_context()
     scratch = tempfile.TemporaryDirectory(prefix="symserve-", ignore_cleanup_errors=True)
-    file = Path(click.get_current_context().with_resource(scratch), "converted.onnx")
-    write_model(build(path, recipe.options()).model, file)
+    write_model(model, file := Path(context.with_resource(scratch), "converted.onnx"))
+    context.with_resource(standing_for(source, file))
+    for weight in model.graph.initializers.values():
+        weight.const_value = None
     return file
+
+
+@contextmanager
+def standing_for(source: Path, file: Path) -> Iterator[None]:
+    """Errors name the user's model, and not a file that is gone by the time they are read."""
+    try:
+        yield
+    except SymserveError as error:
+        error.args = (str(error).replace(str(file), f"{source}: its conversion"),)
+        raise
 
 
 def _pairs(

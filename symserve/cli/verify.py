@@ -29,13 +29,16 @@ def verify(model: Path, expected: Path, tolerance: float | None, recipe: Recipe)
         compare_outputs,
         default_tolerance,
     )
+    from symserve.outline import read_outline
     from symserve.runtime.session import Session
 
     recording = Recording.read(expected)
-    source = onnx_file(model, recipe)
-    session = Session(source or converted(model, recipe.suited_to(recording.inputs, typed=True)))
-    tolerance = default_tolerance(session) if tolerance is None else tolerance
-    outputs = compare_outputs(session, recording, tolerance)
+    file = onnx_file(model, recipe) or converted(
+        model, recipe.suited_to(recording.inputs, typed=True)
+    )
+    session, graph = Session(file), read_outline(file).graph
+    tolerance = default_tolerance(graph) if tolerance is None else tolerance
+    outputs = compare_outputs(session, graph, recording, tolerance)
     table(
         [("output", "largest error", "allowed", ""), *(each.row() for each in outputs)], indent=""
     )

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnx.reference
 import pytest
 from PIL import Image
 
@@ -198,3 +199,63 @@ def test_bad_samples(arrays, message, tmp_path):
 def test_options_that_do_not_go_together(options, message):
     with pytest.raises(ConversionError, match=message):
         symserve.convert(DIGITS, **options)
+
+
+def run_plain(proto, x):
+    return onnx.reference.ReferenceEvaluator(proto).run(None, {"x": x})[0]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Conv(x, w, b)",
+        "a = Conv(x, faint, b) y = Relu(a)",
+        "a = Conv(x, w) y = Clip(a, one, two)",
+        "a = Conv(x, w) y = Clip(a, zero, two)",
+        "a = Conv(x, w) r = Relu(a) y = Sub(r, a)",
+        "a = Conv(x, w) p = MaxPool<kernel_shape = [2, 2]>(a) r = Relu(p) y = Add(r, one)",
+        "a = Conv(x, w, b) c = Conv(x, w) y = Concat<axis = 1>(a, c, x)",
+    ],
+)
+def test_int8_means_to_onnx_what_it_means_to_the_integer_kernels(body, tmp_path):
+    constants = """<float[2, 1, 1, 1] w = {1, -2}, float[2, 1, 1, 1] faint = {1e-12, 1},
+        float[2] b = {3, -1}, float zero = {0}, float one = {1}, float two = {2}>"""
+    proto = model(f"(float[N, 1, 4, 4] x) => (float[] y) {constants} {{ {body} }}")
+    onnx.save(proto, tmp_path / "m.onnx")
+    np.save(
+        tmp_path / "x.npy", x := np.random.default_rng(0).normal(size=(7, 1, 4, 4)).astype("f4")
+    )
+    lower = symserve.convert(tmp_path / "m.onnx", precision="int8", calibration=tmp_path / "x.npy")
+    assert weights(lower, "int8")
+    for actual in (run_plain(lower, x), Session(lower).run({"x": x})["y"]):
+        np.testing.assert_allclose(actual, run_plain(proto, x), atol=0.08)
+
+
+def test_the_search_crosses_branches_and_values_of_no_known_type(tmp_path):
+    text = """(float[N, 2] x) => (float[] y, float[] early)
+        <float[2, 2] w = {1, 2, 3, 4}, float[2, 2] lopsided = {0, 0, 1, 1}, float[2] gain = {1e5, 1},
+         float zero = {0}> {
+        early = MatMul(x, w) g = com.microsoft.Gelu(x) a = MatMul(early, w) h = Tanh(g)
+        s = Mul(a, gain) b = MatMul(s, lopsided) m = ReduceMax<keepdims = 0>(x) up = Greater(m, zero)
+        c = MatMul(early, w)
+        d = If(up) <then_branch = t() => (float[] p) { p = Add(b, c) },
+                    else_branch = e() => (float[] q) { q = Sub(b, early) }>
+        y = Add(d, h) }"""
+    (proto := model(text)).opset_import.add(domain="com.microsoft", version=1)
+    next(node for node in proto.graph.node if node.output == ["b"]).name = "fragile"
+    onnx.save(proto, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(64, 2)))
+    options = {"precision": "int8", "calibration": tmp_path / "x.npy", "optimize": False}
+    assert notes(tmp_path / "m.onnx", **options).endswith("from: fragile")
+
+
+def test_large_weights_pass_through_an_upgrade_unchanged(tmp_path):
+    proto = model("(float[N, 200] x) => (float[N, 200] y) { a = MatMul(x, w) y = MatMul(a, v) }")
+    proto.opset_import[0].version = 11
+    w, v = np.random.default_rng(0).normal(size=(2, 200, 200)).astype("f4")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    proto.graph.initializer.append(onnx.helper.make_tensor("v", 1, v.shape, v.ravel()))
+    onnx.save(proto, tmp_path / "m.onnx")
+    converted = symserve.convert(tmp_path / "m.onnx", tune=False)
+    assert [value.name for value in converted.graph.input] == ["x"]
+    np.testing.assert_array_equal(weights(converted, "f4"), [w, v])

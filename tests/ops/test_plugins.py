@@ -12,7 +12,7 @@ import symserve
 from symserve import ConversionError, ModelError, Session, SymserveError, TensorType
 from symserve.converter.inspection import inspect_checkpoint
 from symserve.converter.options import Options
-from symserve.ops import abi, plugins, providers, shim
+from symserve.ops import abi, loading, plugins, shim
 from symserve.ops.abi import Api
 from tests.ops.samples import X, define_twice, model, python, write_symbol
 from tests.support import DIGITS, ROOT, assert_one_error, serving, symserve_command, tensor
@@ -94,7 +94,7 @@ def test_sockeyes_operators_become_standard_onnx(tmp_path):
         heads=[[1, 0, 0], [2, 0, 0], [3, 0, 0]],
     )
     converted = symserve.convert(file, shapes={"data": ["N"]}).SerializeToString()
-    plain = onnxruntime.InferenceSession(converted, providers=[providers.CPU])
+    plain = onnxruntime.InferenceSession(converted, providers=[loading.CPU])
     a, b, c = plain.run(None, {"data": np.float32([1, 3])})
     assert (a.tolist(), b.tolist()) == ([[0, -1e8, -1e8], [0, 0, 0]], [[[0, -1e8], [0, 0]]])
     np.testing.assert_allclose(c[0, 1], [*np.sin([1, 0.01]), *np.cos([1, 0.01])], 1e-6)
@@ -161,7 +161,7 @@ def test_an_operator_runs_in_an_mxnet_loop(tmp_path):
 def test_the_commands_take_plugins_and_say_when_one_is_missing(tmp_path):
     file, plugin = tmp_path / "unit.onnx", ("--plugin", EXAMPLE / "plugin.py")
     inputs = "--inputs", EXAMPLE / "inputs.json"
-    (obstacle,) = inspect_checkpoint(EXAMPLE, Options()).obstacles  # at its very first layer
+    (obstacle,) = inspect_checkpoint(EXAMPLE, Options())[0].obstacles  # at its very first layer
     assert "Custom (normalize)" in obstacle
     assert symserve_command("convert", EXAMPLE, "-o", file, *plugin).returncode == 0
     assert_one_error(symserve_command("run", file, *inputs), "operator normalize", "--plugin")

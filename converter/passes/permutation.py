@@ -29,11 +29,6 @@ def compose(earlier: Permutation, later: Permutation) -> Permutation:
     return apply(later, earlier)
 
 
-def apply_to_layout(order: Permutation, layout: str) -> str:
-    """(0, 2, 3, 1) turns NCHW into NHWC."""
-    return "".join(apply(order, layout))
-
-
 def between(source: str, target: str) -> Permutation:
     """The transpose that turns one layout into another."""
     return tuple(map(source.index, target))

@@ -18,6 +18,7 @@ from symserve.converter.passes.editor import (
     attribute,
     contents,
     feeder,
+    first,
     is_constant,
     op_of,
     operand,
@@ -84,9 +85,10 @@ def to_int8(edit: Editor, nodes: Collection[str]) -> None:
 class _Quantizer:
     def __init__(self, edit: Editor) -> None:
         self._edit = edit
-        #: The dequantized results of quantized nodes.
-        self._results: dict[ir.Value, Grid] = {}
-        self._shared: dict[Hashable, ir.Value] = {}
+        #: The values that have been rounded, and those of them that quantized nodes make.
+        self._grids: dict[ir.Value, Grid] = {}
+        self._results: set[ir.Value] = set()
+        self._weights: dict[Hashable, ir.Value] = {}
 
     def suits(self, node: ir.Node) -> bool:
         op, data = op_of(node), _data(node)
@@ -96,26 +98,17 @@ class _Quantizer:
         return all(map(self._grid, data if op in _DENSE else [*data, node.outputs[0]]))
 
     def quantize(self, node: ir.Node, allowed: Collection[str]) -> None:
-        grids = [self._grid(value) for value in _data(node)]
-        for index, (value, grid) in enumerate(zip(_data(node), grids, strict=True)):
-            if grid and value not in self._results:  # its float32 readers keep the exact value
-                self._shared[value] = self._shared.get(value) or self._rounded(value, grid)
-                node.replace_input_with(index, self._shared[value])
-        if grids[0] and (axis := _channel_axis(node)) is not None:
-            self._quantize_weights(node, axis, grids[0].scale)
-        if node.op_type in _DENSE:
-            return
-        result = node.outputs[0]
+        for value in dict.fromkeys(_data(node)):
+            if value not in self._grids:
+                self._round(node, value, self._grid(value))
+        grid = self._grids[first(node)]
+        if (axis := _channel_axis(node)) is not None:
+            self._quantize_weights(node, axis, grid.scale)
         if node.op_type == "MaxPool":  # it picks numbers that are on the grid already
-            grid = grids[0]
-        else:
-            grid = self._absorb_clamp(node, allowed) or self._grid(result)
-        assert grid is not None
-        readers, rounded = list(result.uses()), self._rounded(result, grid)
-        for reader, index in readers:
-            reader.replace_input_with(index, rounded)
-        self._edit.inherit_layers(rounded, result)
-        self._results[rounded] = grid
+            self._results.add(self._round(node, node.outputs[0], grid))
+        elif node.op_type not in _DENSE:
+            own = self._absorb_clamp(node, allowed) or self._grid(node.outputs[0])
+            self._results.add(self._round(node, node.outputs[0], own))
 
     def _absorb_clamp(self, node: ir.Node, allowed: Collection[str]) -> Grid | None:
         """Remove a Relu or Clip that alone reads the result. Its grid then does the clamping."""
@@ -131,15 +124,24 @@ class _Quantizer:
     def _grid(self, value: ir.Value) -> Grid | None:
         if (array := contents(value)) is not None:
             return Grid.spanning(float(array.min(initial=0)), float(array.max(initial=0)))
-        return self._results.get(value) or value.meta.get("grid")
+        return self._grids.get(value) or value.meta.get("grid")
 
-    def _rounded(self, value: ir.Value, grid: Grid) -> ir.Value:
+    def _round(self, node: ir.Node, value: ir.Value, grid: Grid | None) -> ir.Value:
+        """For all its readers: a residual block errs less if both its paths see the same input."""
+        assert grid is not None
         edit = self._edit
+        # A constant may also be another node's weight or setting.
+        readers = [use for use in value.uses() if not is_constant(value) or use.node is node]
         scale = edit.constant(grid.scale, f"{value.name}/scale", np.float32)
         zero = edit.constant(grid.zero, f"{value.name}/zero", np.uint8)
         codes = edit.add("QuantizeLinear", [value, scale, zero], like=value)
         codes.type = ir.TensorType(ir.DataType.UINT8)
-        return edit.add("DequantizeLinear", [codes, scale, zero], like=value)
+        rounded = edit.add("DequantizeLinear", [codes, scale, zero], like=value)
+        for reader, index in readers:
+            reader.replace_input_with(index, rounded)
+        edit.inherit_layers(rounded, value)
+        self._grids[rounded] = grid
+        return rounded
 
     def _quantize_weights(self, node: ir.Node, axis: int, data_scale: float) -> None:
         weight, bias = contents(node.inputs[1]), contents(operand(node, 2))
@@ -158,15 +160,15 @@ class _Quantizer:
     ) -> None:
         edit, old = self._edit, node.inputs[index]
         assert old is not None
-        if (key := (old, axis, scales.tobytes())) not in self._shared:
+        if (key := (old, axis, scales.tobytes())) not in self._weights:
             inputs = [
                 edit.constant(np.rint(array / scales), f"{old.name}/quantized", dtype),
                 edit.constant(scales.ravel(), f"{old.name}/scale", np.float32),
                 edit.constant(np.zeros(scales.size), f"{old.name}/zero", dtype),
             ]
             stored = edit.add("DequantizeLinear", inputs, before=node, like=old, axis=axis)
-            self._shared[key] = stored
-        edit.set_input(node, index, self._shared[key])
+            self._weights[key] = stored
+        edit.set_input(node, index, self._weights[key])
 
 
 def _data(node: ir.Node) -> list[ir.Value]:

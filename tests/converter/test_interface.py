@@ -6,6 +6,7 @@ import pytest
 
 import symserve
 from symserve import ConversionError, InputError, Session
+from symserve.converter.guessing import best_first
 from symserve.converter.registry import lowering
 from tests.checkpoints import Sketch
 from tests.support import DIGITS, SHARED_MODELS, needs_shared
@@ -223,3 +224,7 @@ def test_a_dense_layer_may_need_an_image_that_is_not_square(s, ends):
 def test_a_video_of_frames_has_five_axes(s, ends):
     s.convolution(s.add("mean", s.variable(), axis=1), 3, 4)
     assert len(ends()[0]["data"]) == 5
+
+
+def test_even_an_empty_graph_gets_one_guess():
+    assert list(best_first([], {}, lambda: None)) == [[]]

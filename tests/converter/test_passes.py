@@ -77,7 +77,7 @@ def test_the_algebra_is_numpys(orders):
     common, rests = permutation.factor_common(orders)
     assert [permutation.compose(common, rest) for rest in rests] == [a, b]
     layout = "NCDHW"[: len(a)]
-    assert permutation.between(layout, permutation.apply_to_layout(a, layout)) == a
+    assert permutation.between(layout, "".join(permutation.apply(a, layout))) == a
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.integers(1, 5)), max_size=20))

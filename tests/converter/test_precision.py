@@ -6,7 +6,7 @@ from PIL import Image
 
 import symserve
 from symserve import ConversionError, Session
-from symserve.converter import build
+from symserve.converter import agreement, build
 from symserve.converter.options import Options
 from tests.checkpoints import Sketch
 from tests.support import DIGITS, count, model, symserve_command
@@ -14,6 +14,11 @@ from tests.support import DIGITS, count, model, symserve_command
 SAMPLES = DIGITS / "samples.npz"
 with np.load(DIGITS / "held_out.npz") as held_out:
     IMAGES, LABELS = held_out["data"], held_out["label"]
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr(agreement, "_TIMING_SECONDS", 0)
 
 
 def accuracy(proto):

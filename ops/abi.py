@@ -6,8 +6,11 @@ onnxruntime only ever appends to them. Every argument travels as one 64-bit word
 
 import ctypes
 import inspect
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, Structure, byref, c_size_t, c_uint32, c_void_p
 from enum import IntEnum
 from functools import cache
@@ -20,6 +23,8 @@ from symserve.errors import ModelError, SymserveError
 
 VERSION = 24
 FAIL = 1
+#: Stands for an OrtStatus until a callback replaces it. If it stays, Ctrl-C came first.
+UNREACHED = 1
 T = TypeVar("T")
 
 #: NumPy's types, by ONNX's numbers for them.
@@ -180,6 +185,30 @@ def callback(function: Callable[..., int | None]) -> int:
 
     count = len(inspect.signature(function).parameters)
     return address_of(forever(CFUNCTYPE(c_size_t, *[c_size_t] * count)(guarded)))
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """A pending signal's handler runs as a callback starts, before its `try`. Were it to raise
+    there, onnxruntime would be handed garbage. A second Ctrl-C is not held back."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    arrived = []
+
+    def note(number: int, _frame: object) -> None:
+        arrived.append(number)
+        signal.signal(number, handlers[signal.Signals(number)])
+
+    for number in handlers:
+        signal.signal(number, note)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for pending in arrived:
+            signal.raise_signal(pending)
 
 
 @cache

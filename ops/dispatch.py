@@ -16,6 +16,7 @@ from typing import Any
 from symserve.errors import InputError
 from symserve.ops import abi
 from symserve.ops.abi import Api, address_of
+from symserve.ops.engine import INTERRUPTED
 from symserve.ops.jit import code
 from symserve.ops.jit.code import Int, Record, Variable, Words, finish, loop, when
 from symserve.ops.jit.compiler import native
@@ -25,6 +26,7 @@ from symserve.ops.program import (
     Call,
     Planner,
     Program,
+    PythonFunction,
     Shape,
     words,
 )
@@ -40,7 +42,8 @@ _libc = ctypes.CDLL(None)
 
 class _State(Structure):
     _fields_ = (
-        *words("key inputs functions spare plan aligned_alloc free madvise no_memory gave_up"),
+        *words("key inputs functions spare plan aligned_alloc free madvise"),
+        *words("no_memory gave_up interrupted"),
         ("table", c_int64 * _TABLE_SIZE),
     )
 
@@ -52,7 +55,7 @@ class _Program(Structure):
 
 
 class _Step(Structure):
-    _fields_ = words("function arguments workers is_rescue")
+    _fields_ = words("function arguments workers is_rescue first_status")
 
 
 class Scratch:
@@ -92,7 +95,13 @@ class _Packed:
             raise InputError("the inputs would need more than a terabyte of working memory")
         self._held: list[object] = [step.holds for step in program.steps if step.holds]
         steps = [
-            (step.function, self._store(step.arguments), step.workers, step.is_rescue)
+            (
+                step.function,
+                self._store(step.arguments),
+                step.workers,
+                step.is_rescue,
+                abi.UNREACHED if isinstance(step.holds, PythonFunction) else 0,
+            )
             for step in program.steps
         ]
         self.record = _Program(
@@ -116,13 +125,16 @@ _keys = count()
 @cache
 def _helpers() -> tuple[int, ...]:
     def plan(key: int, context: int, entry: int, result: int) -> None:
-        abi.put(result, _runners[key].program(context, entry))
+        try:
+            abi.put(result, _runners[key].program(context, entry))
+        except BaseException as error:
+            abi.put(result, abi.status_of(error), 1)
 
-    messages = b"there is not enough memory for this input", b"a kernel could not finish"
+    messages = "there is not enough memory for this input", "a kernel could not finish", INTERRUPTED
     return (
         abi.callback(plan),
         *map(address_of, (_libc.aligned_alloc, _libc.free, _libc.madvise)),
-        *(address_of(abi.forever(message)) for message in messages),
+        *(address_of(abi.forever(message.encode())) for message in messages),
     )
 
 
@@ -162,7 +174,8 @@ def _compute(_info: Int, state_address: Int, context: Int) -> None:
     status = _run_steps(state, program, frame, context)
     with when(block.differs(0)):
         code.call(state.free, Words.at(state.spare).exchange(block))
-    _check(status)
+    with when(status.differs(0)):
+        _fail(state, status)
 
 
 def _find_program(state: Record, context: Int, shapes: Words) -> Record:
@@ -177,8 +190,8 @@ def _find_program(state: Record, context: Int, shapes: Words) -> Record:
     for number in listing():
         digest.set(digest.get() * 31 + number)
     table = state.words + _State.table.offset // 8
-    entry, found = table + digest.get() % (_TABLE_SIZE - 1), Words.on_stack(1)
-    found[0] = entry[0]
+    entry, found = table + digest.get() % (_TABLE_SIZE - 1), Words.on_stack(2)
+    found[0], found[1] = entry[0], abi.UNREACHED  # a program, or else a status
     with when(found[0].differs(0)):
         expected = Variable(Words.at(Record(_Program, Words.at(found[0])).input_shapes))
         for number in listing():
@@ -186,7 +199,9 @@ def _find_program(state: Record, context: Int, shapes: Words) -> Record:
                 found[0] = expected.get()[0].equals(number).choose(found[0], Int.of(0))
                 expected.set(expected.get() + 1)
     with when(found[0].equals(0)):
-        _check(code.call(state.plan, state.key, context, entry, found))
+        code.call(state.plan, state.key, context, entry, found)
+    with when(found[0].equals(0)):
+        _fail(state, found[1])
     return Record(_Program, Words.at(found[0]))
 
 
@@ -217,6 +232,7 @@ def _run_steps(state: Record, program: Record, frame: Words, context: Int) -> In
         with when(is_due.differs(0) & call.status.equals(0)):
             call.arguments, call.workers = step.arguments, step.workers
             call.rescued, call.trouble = call.trouble, 0
+            call.status = step.first_status
             with when(step.workers.equals(1)):
                 code.call(step.function, call.words, 0)
             with when(step.workers > 1):
@@ -233,6 +249,12 @@ def _run_steps(state: Record, program: Record, frame: Words, context: Int) -> In
 
 def _api(state: Record, function: Api, *arguments: Int | Words | int) -> Int:
     return code.call(Words.at(state.functions)[function], *arguments)
+
+
+def _fail(state: Record, status: Int) -> None:
+    with when(status.equals(abi.UNREACHED)):
+        finish(_api(state, Api.CreateStatus, abi.FAIL, state.interrupted))
+    finish(status)
 
 
 def _check(status: Int) -> None:

@@ -11,6 +11,9 @@ ENGINE_ERRORS: tuple[type[Exception], ...] = (
     *(c for c in vars(binding).values() if isinstance(c, type) and issubclass(c, Exception)),
 )
 
+#: How Ctrl-C reads once it has passed through onnxruntime as a status.
+INTERRUPTED = "KeyboardInterrupt:"
+
 _FATAL_ONLY = 4
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _NODE_PREFIX = re.compile(
@@ -39,6 +42,8 @@ def session_options(threads: int, *, optimize: bool = True) -> onnxruntime.Sessi
 
 
 def engine_message(error: Exception) -> str:
-    """The cause alone, on one line."""
+    """The cause alone, on one line. If that was Ctrl-C in one of our nodes, it is raised again."""
     text = _SOURCE_PLACE.sub("", _STATUS_PREFIX.sub("", " ".join(str(error).split())))
+    if text.endswith(f"' Status Message: {INTERRUPTED}"):
+        raise KeyboardInterrupt from None
     return _NODE_PREFIX.sub(r"\1 \2:", _OUR_NODE_PREFIX.sub("", text))

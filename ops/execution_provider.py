@@ -1,13 +1,12 @@
 """An onnxruntime plugin provider, whose choice of nodes and whose compilers are Python."""
 
-import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import onnxruntime
 
@@ -15,83 +14,13 @@ import symserve
 from symserve.errors import ModelError
 from symserve.ops import abi, shim
 from symserve.ops.abi import Api, EpApi, address_of, put, returning, word
+from symserve.ops.attachment import Attachment
 from symserve.ops.engine import ENGINE_ERRORS, engine_message
-from symserve.ops.graph import Group, Node, Reading, read_group, read_nodes
-from symserve.ops.program import OnArrays, Planner, Program, PythonFunction, Shape, blaming
-from symserve.ops.selector import Claimant, Partition
-
-if TYPE_CHECKING:
-    from symserve.ops.dispatch import Runner, Scratch
+from symserve.ops.selector import Claimant
 
 _CPU_DEVICE, _GPU, _NVIDIA = 0, 1, 0x10DE
 _REFUSALS: tuple[type[Exception], ...] = (OSError, *ENGINE_ERRORS)
 _registering = threading.Lock()
-
-
-class Claim(NamedTuple):
-    """A group that one of our providers runs."""
-
-    provider: str
-    selector: str
-    #: The operator, the name and the first output of each node.
-    nodes: list[tuple[str, str, str]]
-
-
-class Attachment:
-    """A provider's part in one session. It holds the compiled groups, so the session holds it."""
-
-    def __init__(self, provider: str, claimants: Sequence[Claimant], threads: int) -> None:
-        self._provider, self._claimants, self._threads = provider, claimants, threads
-        self.claims: list[Claim] = []
-        self.error: BaseException | None = None
-        #: The groups that are not yet compiled, by the names of their results.
-        self._promised: dict[frozenset[str], list[Claimant]] = {}
-        self._runners: list[Runner] = []
-        self._unstarted: dict[str, list[Runner]] = {}
-        self._scratch: Scratch | None = None
-
-    def choose(self, graph: int, support: int) -> None:
-        with Reading() as reading:
-            nodes = read_nodes(graph, reading)
-            partition = Partition(nodes, [node for node in nodes if node.is_assigned])
-            for claimant in (c for c in self._claimants if len(nodes) <= c.largest_graph):
-                options = abi.OrtNodeFusionOptions(abi.VERSION, not claimant.is_operator)
-                with blaming(claimant.name):
-                    groups = partition.claim(claimant.selector)
-                for group in groups:
-                    self._promised.setdefault(_results(group), []).append(claimant)
-                    handles = (ctypes.c_size_t * len(group))(*(node.handle for node in group))
-                    add = EpApi.EpGraphSupportInfo_AddNodesToFuse
-                    add(support, handles, len(group), ctypes.byref(options))
-
-    def compile(self, graph: int, fused_node: int) -> None:
-        from symserve.ops.dispatch import Runner, Scratch  # loads LLVM
-
-        self._scratch = self._scratch or Scratch()
-        with Reading() as reading:
-            group = read_group(graph, fused_node, reading)
-            claimant = self._promised[_results(group.nodes)].pop(0)
-            first = group.nodes[0]
-            label = f"{first.op_type} {first.name!r}" if claimant.is_operator else claimant.name
-            with blaming(label := label.removesuffix(" ''")):
-                planner = _Labelled(_as_planner(claimant.compile(group), group), label)
-            members = [(n.op_type, n.name, next(filter(None, n.outputs)).name) for n in group.nodes]
-        self.claims.append(Claim(self._provider, claimant.name, members))
-        self._runners.append(Runner(planner, len(group.inputs), self._threads, self._scratch))
-        name = abi.text(Api.Node_GetName.get(fused_node))
-        self._unstarted.setdefault(name, []).append(self._runners[-1])
-
-    def state_of(self, fused_node_name: str) -> int:
-        return address_of(self._unstarted[fused_node_name].pop(0).state)
-
-    def check(self) -> None:
-        """onnxruntime only logs a failure to choose, and carries on without us."""
-        if self.error is None and (lost := [c[0].name for c in self._promised.values() if c]):
-            raise ModelError(f"onnxruntime did not accept a group of the selector {lost[0]}")
-        if isinstance(self.error, Exception):
-            raise ModelError(abi.describe(self.error)) from self.error
-        if self.error:
-            raise self.error
 
 
 class Provider:
@@ -110,7 +39,8 @@ class Provider:
         """Why it cannot be used here, if it cannot."""
         with _registering:
             if self._devices is None:
-                self._devices = self._register()
+                with abi.signals_deferred():
+                    self._devices = self._register()
         return self._devices if isinstance(self._devices, str) else None
 
     @contextmanager
@@ -123,8 +53,9 @@ class Provider:
         attachment = Attachment(self.name, claimants, threads)
         token = self._building.set(attachment)
         try:
-            options.add_provider_for_devices(self._devices, {})
-            yield attachment
+            with abi.signals_deferred():
+                options.add_provider_for_devices(self._devices, {})
+                yield attachment
         except ModelError:
             if attachment.error is None:
                 raise
@@ -222,30 +153,3 @@ class Provider:
         except BaseException as error:
             attachment.error = attachment.error or error
             raise
-
-
-def _results(nodes: Sequence[Node]) -> frozenset[str]:
-    return frozenset(value.name for node in nodes for value in node.outputs if value)
-
-
-def _as_planner(compiled: object, group: Group) -> Planner:
-    if isinstance(compiled, Planner):
-        return compiled
-    if not callable(compiled):
-        raise ModelError(f"its compiler returned {compiled!r:.60}, which is not a function")
-    return OnArrays(compiled, group)
-
-
-class _Labelled(Planner):
-    """Says whose error it is."""
-
-    def __init__(self, planner: Planner, label: str) -> None:
-        self._planner, self._label = planner, label
-
-    def plan(self, shapes: Sequence[Shape], threads: int) -> Program:
-        with blaming(self._label):
-            program = self._planner.plan(shapes, threads)
-        for step in program.steps:
-            if isinstance(step.holds, PythonFunction):
-                step.holds.label = self._label
-        return program

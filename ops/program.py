@@ -121,6 +121,7 @@ def _python_entry() -> int:
     def enter(address: int, worker: int) -> None:
         call = Call.from_address(address)
         try:
+            call.status = 0
             with blaming((held := _python_steps[abi.word(call.arguments)]).label):
                 held.function(call)
         except BaseException as error:

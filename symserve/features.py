@@ -75,7 +75,7 @@ def _onnxruntime_has(provider: str) -> bool:
 
 
 def _cudnn() -> bool:
-    from symserve.ops.providers import has_cudnn
+    from symserve.ops.gpu import has_cudnn
 
     return is_enabled("CUDA") and has_cudnn()
 
@@ -88,19 +88,19 @@ def _tensorrt() -> bool:
 
 
 def _cuda() -> bool:
-    from symserve.ops.providers import cuda_obstacle
+    from symserve.ops.gpu import cuda_obstacle
 
     return not cuda_obstacle()
 
 
 def _our_cpu() -> bool:
-    from symserve.ops.providers import OUR_CPU
+    from symserve.ops.loading import OUR_CPU
 
     return not OUR_CPU.obstacle()
 
 
 def _our_cuda() -> bool:
-    from symserve.ops.providers import our_cuda
+    from symserve.ops.gpu import our_cuda
 
     return is_enabled("CUDA") and bool(find_spec("numba_cuda")) and not our_cuda(0).obstacle()
 

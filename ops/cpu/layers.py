@@ -18,6 +18,7 @@ _AS_THEY_ARE = {
     **dict.fromkeys(names("Add Div Max Min Mul PRelu Sub Sum"), 2),
 }
 _POOLS = names("AveragePool GlobalAveragePool GlobalMaxPool MaxPool")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Elementwise(NamedTuple):
@@ -80,10 +81,31 @@ def fits_a_region(node: Node) -> bool:
     )
 
 
+def suits_winograd(weights: Array) -> bool:
+    """Whether they look trained, so that their sums are rounded by any method.
+
+    Masks, blurs, edge filters and binary networks give exact zeros or signs if computed directly,
+    and what follows may rely on that. It takes several filters to notice a result being drowned.
+    """
+    sample = weights.ravel()[:: weights.size // 1024 | 1]
+    return bool(
+        len(weights) >= 8
+        and sample.min() < 0 < sample.max()
+        and 4 * np.count_nonzero(sample) > sample.size
+        and len(set(np.abs(sample).tolist())) > 16
+    )
+
+
 def _is_dense(node: Node, image: Value, weights: Value, bias: Value | None = None) -> bool:
     """What is malformed is left for onnxruntime to refuse."""
     attributes, shape = node.attributes, weights.shape or ()
-    same = attributes["auto_pad"] == "SAME_UPPER" and set(attributes.get("dilations", [1])) == {1}
+    taps = min((n for n in shape[2:] if isinstance(n, int)), default=0)
+    same = (
+        attributes["auto_pad"] == "SAME_UPPER"
+        and set(attributes.get("dilations", [1])) == {1}
+        # With longer strides, onnxruntime pads by a negative amount.
+        and max(attributes.get("strides", [1])) <= taps + 1
+    )
     return (
         weights.is_constant
         and attributes["group"] == 1
@@ -113,7 +135,7 @@ def _clip(node: Node, x: Value) -> Elementwise | None:
     _, low, high = [*node.inputs, None, None][:3]
     if any(limit and limit.peek().size != 1 for limit in (low, high)):
         return None
-    limits = [(low, -math.inf), (high, math.inf)]
+    limits = [(low, -_LARGEST), (high, _LARGEST)]
     return Elementwise("Clip", [x, *(_number(v.peek().item() if v else no) for v, no in limits)])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from symserve.arrays import Array
 from symserve.errors import InputError
-from symserve.ops.cpu.layers import Operand, as_elementwise, channels_of
+from symserve.ops.cpu.layers import Operand, as_elementwise, channels_of, suits_winograd
 from symserve.ops.cpu.product import aligned_zeros, pack
 from symserve.ops.cpu.windows import Window, padded
 from symserve.ops.graph import Group, Node, Value
@@ -26,6 +26,7 @@ class Layer(NamedTuple):
     #: Packed, and how many filters they are.
     weights: Array | None = None
     filters: int = 0
+    suits_winograd: bool = False
 
 
 class Network:
@@ -79,6 +80,7 @@ class Network:
         if node.op_type != "Conv":
             mean = "PaddedMean" if node.attributes.get("count_include_pad") else "Mean"
             kind = "Max" if "Max" in node.op_type else mean
+            window = window._replace(may_overhang=True)
             return self._add("Pool", [number(source)], window=window, pooling=kind)
         weights = others[0].peek()
         result = self._add(
@@ -87,6 +89,7 @@ class Network:
             window=window._replace(kernel_shape=weights.shape[2:]),
             weights=pack(weights),
             filters=len(weights),
+            suits_winograd=suits_winograd(weights),
         )
         return self._add("Add", [result, number(others[1])]) if others[1:] else result
 

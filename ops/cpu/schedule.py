@@ -164,7 +164,7 @@ class _Schedule:
         top = self.memory.top()
         workspace = Address.scratch(4 * top)
         step, floats = direct.convolve(job, epilogue, workspace, self._threads)
-        if winograd.is_faster(job):
+        if layer.suits_winograd and winograd.is_faster(job):
             fast, needed = winograd.convolve(job, epilogue, self._zeros, workspace, self._threads)
             self.steps.append(fast)
             step, floats = step._replace(is_rescue=True), max(floats, needed)

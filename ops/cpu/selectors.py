@@ -5,7 +5,13 @@ from collections.abc import Iterable
 
 from symserve import features
 from symserve.ops.cpu.costs import REORDERING, winograd_saving
-from symserve.ops.cpu.layers import as_elementwise, channels_of, fits_a_region, result_of
+from symserve.ops.cpu.layers import (
+    as_elementwise,
+    channels_of,
+    fits_a_region,
+    result_of,
+    suits_winograd,
+)
 from symserve.ops.graph import Node, Value, boundary
 from symserve.ops.selector import Selector
 from symserve.ops.standard import SPATIAL, names
@@ -112,10 +118,10 @@ def _sizes(image: Value | None) -> list[int]:
 
 def _saving(node: Node) -> float:
     """For a single image, where it is least."""
-    if node.op_type != "Conv":
+    if node.op_type != "Conv" or not (weights := node.inputs[1]):
         return 0
-    channels, *taps = _sizes(node.inputs[1])
+    channels, *taps = _sizes(weights)
     steps = {*node.attributes.get("strides", [1]), *node.attributes.get("dilations", [1])}
     filters, rows, columns = _sizes(node.outputs[0])
-    suits = taps == [3, 3] and steps == {1}
+    suits = taps == [3, 3] and steps == {1} and suits_winograd(weights.peek())
     return max(0, winograd_saving(1, rows, columns, channels, filters)) if suits else 0

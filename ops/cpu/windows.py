@@ -64,6 +64,8 @@ class Window(NamedTuple):
     pads: tuple[int, ...] = (0, 0, 0, 0)
     auto_pad: str = "NOTSET"
     ceil_mode: int = 0
+    #: Pooling rounds towards 0, so a window less than a stride too long still gives one result.
+    may_overhang: bool = False
 
     def over(self, shape: Shape) -> Slide:
         images, channels, *sizes = shape
@@ -83,7 +85,7 @@ class Window(NamedTuple):
             total = max(0, (parts(size, stride) - 1) * stride + reach - size)
             before, after = total // 2, total - total // 2
         room = size + before + after - reach
-        results = room // stride + 1
+        results = 1 if self.may_overhang and -stride < room < 0 else room // stride + 1
         if self.ceil_mode:  # but no window starts past the image
             results = min(parts(room, stride) + 1, parts(size + before, stride))
         return Axis(size, results, taps, stride, dilation, before)

@@ -8,6 +8,8 @@ times the memory, and at small batches reading them would cost all that the meth
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 
 from symserve.ops.cpu.costs import winograd_saving
 from symserve.ops.cpu.direct import Blocks, Convolution, split
@@ -27,6 +29,8 @@ _AT_0, _AT_A, _AT_B = (A * B) ** 2, 2 * A**2 * (A**2 - B**2), 2 * B**2 * (B**2 -
 _MOST_TILES, _DEPTH = 128, 64
 #: Keeps the planes of the 36 points from falling on the same sets of a cache.
 _SKEW = 16
+#: Rounding follows the largest result of a tile. One this much smaller would lose too many bits.
+_WIDEST_RANGE = 256
 
 Line = Sequence[Vector]
 
@@ -81,7 +85,8 @@ def convolve(
 ) -> tuple[Step, int]:
     """The step, and the floats of workspace that it needs.
 
-    It reports trouble if any sum is not finite: here one infinity turns a whole tile into NaN.
+    It reports trouble if any sum is not finite, since here one infinity turns a whole tile into
+    NaN, or if a pixel's results are drowned by its neighbours'.
     """
     slide, vectors, tiles = job.slide, panel_vectors(job.filters), tiles_of(job.slide)
     width = vectors * lanes()
@@ -149,11 +154,9 @@ def _winograd(
 
         for row in loop(0, rows):
             tile = sums + row * width
-            check = _interpolate_tile(
-                job, epilogue, first + row, panel * width, width, tile, sum_plane
+            _interpolate_tile(
+                worker, job, epilogue, first + row, panel * width, width, tile, sum_plane
             )
-            with when(check.is_nan().anywhere()):
-                worker.report_trouble()
 
 
 def _corner(slide: Slide, tile: Int) -> tuple[Int, Int, Int]:
@@ -197,6 +200,7 @@ def _evaluate_filters(
 
 
 def _interpolate_tile(
+    worker: Worker,
     job: Convolution,
     epilogue: Epilogue,
     tile: Int,
@@ -204,8 +208,7 @@ def _interpolate_tile(
     width: int,
     planes: Floats,
     plane: Int,
-) -> Vector:
-    """Returns a vector that holds a NaN if any result is not finite."""
+) -> None:
     slide, results = job.slide, Floats.on_stack(TILE * TILE * width)
     check = Variable(Vector.of(0))
     for lane in loop(0, width, lanes()):
@@ -213,13 +216,34 @@ def _interpolate_tile(
         for index, value in enumerate(values):
             results[index * width + lane] = value
     image, top, left = _corner(slide, tile)
-    for i in loop(0, (slide.down.results - top).at_most(TILE)):
+    rows = (slide.down.results - top).at_most(TILE)
+    columns = (slide.across.results - left).at_most(TILE)
+    for i in loop(0, rows):
         line = (image * slide.down.results + top + i) * slide.across.results + left
-        for j in loop(0, (slide.across.results - left).at_most(TILE)):
+        for j in loop(0, columns):
             offset = (line + j) * job.filters + channel
             for at in range(0, width, lanes()):
                 total = results[(i * TILE + j) * width + at]
                 check.set(total.times_plus(0, check.get()))
                 epilogue.apply(job.tensors, total, offset + at, channel + at)
                 epilogue.prefetch(job.tensors, offset + TILE * job.filters + at)
-    return check.get()
+    with when(check.get().is_nan().anywhere()):
+        worker.report_trouble()
+    with when(channel.equals(0)):  # it is the inputs that drown a pixel, so one panel shows it
+        _check_range(worker, results, rows, columns, width)
+
+
+def _check_range(worker: Worker, results: Floats, rows: Int, columns: Int, width: int) -> None:
+    """One filter's sum may be tiny by chance. Those of all the filters are not."""
+    sizes, peak = Floats.on_stack(TILE * TILE * lanes()), Variable(Vector.of(0))
+    for i in loop(0, rows):
+        for j in loop(0, columns):
+            pixel = results + (i * TILE + j) * width
+            size = reduce(add, (pixel[at].call("fabs") for at in range(0, width, lanes())))
+            sizes[(i * columns + j) * lanes()] = size
+            peak.set(peak.get().at_least(size))
+    least = peak.get() * (1 / _WIDEST_RANGE)
+    with when((least > 0).anywhere()):
+        for at in loop(0, rows * columns * lanes(), lanes()):
+            with when(~(sizes[at] > least).anywhere()):
+                worker.report_trouble()

@@ -9,7 +9,7 @@ import pytest
 
 import symserve
 from symserve import Device, InputError, ModelError, Session
-from symserve.ops import driver, providers
+from symserve.ops import driver, gpu
 from symserve.ops.custom import cubin
 from tests.ops import mock_gpu
 from tests.ops.samples import (
@@ -30,7 +30,7 @@ needs_compiler = pytest.mark.skipif(
     not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda"
 )
 needs_gpu_wheel = pytest.mark.skipif(
-    providers.CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu"
+    gpu.CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu"
 )
 
 
@@ -46,7 +46,7 @@ def mock_driver(monkeypatch):
     monkeypatch.setattr(cubin, "cubin", remembered)
     yield mock
     driver.Gpu.numbered.cache_clear()
-    providers._check_kernels.cache_clear()
+    gpu._check_kernels.cache_clear()
 
 
 @pytest.fixture
@@ -54,9 +54,9 @@ def mock(mock_driver, monkeypatch):
     def add(options, index):
         options.add_provider_for_devices(mock_gpu.devices(index), {})
 
-    monkeypatch.setattr(providers, "CUDA", mock_gpu.NAME)
-    monkeypatch.setattr(providers, "_add_cuda", add)
-    monkeypatch.setattr(providers, "has_cudnn", lambda: True)
+    monkeypatch.setattr(gpu, "CUDA", mock_gpu.NAME)
+    monkeypatch.setattr(gpu, "_add_cuda", add)
+    monkeypatch.setattr(gpu, "has_cudnn", lambda: True)
     return mock_driver
 
 
@@ -71,7 +71,7 @@ def any_gpu(request):
 def test_kernels_run_among_standard_operators_and_report_their_errors():
     define_pick()
     session = Session(model(PICK), "gpu")
-    assert {OURS, providers.CUDA} <= set(session.providers)
+    assert {OURS, gpu.CUDA} <= set(session.providers)
     assert [claim.provider for claim in session.claims] == [OURS]
     np.testing.assert_allclose(session.run({"x": X, "at": PLACES})["y"], PICKED, 1e-5)
     with pytest.raises(InputError, match="pick: IndexError: index 3 is out of bounds"):
@@ -120,14 +120,14 @@ def test_a_kernel_that_only_the_cpu_can_run_is_refused_at_load(mock):
 
 
 def test_onnxruntime_falling_back_to_the_cpu_is_an_error(mock, monkeypatch):
-    monkeypatch.setattr(providers, "_add_cuda", lambda options, index: None)
+    monkeypatch.setattr(gpu, "_add_cuda", lambda options, index: None)
     with pytest.raises(ModelError, match="libraries did not load"):
         Session(PLAIN, "cuda")
 
 
 def test_a_standard_model_does_without_our_cuda_provider(mock, monkeypatch):
     assert OURS in Session(PLAIN, "cuda").providers
-    monkeypatch.setattr(providers.our_cuda(0), "_devices", "it is out of order")
+    monkeypatch.setattr(gpu.our_cuda(0), "_devices", "it is out of order")
     assert (Session(PLAIN, "cuda").run({"x": X})["y"] == -X).all()
     define_pick()
     with pytest.raises(ModelError, match="it is out of order"):
@@ -158,7 +158,7 @@ def test_products_are_not_rounded_to_tf32():
 @needs_gpu_wheel
 def test_onnxruntime_is_asked_for_that_gpu_with_tf32_off(mock_driver):
     asked = []
-    providers._add_cuda(SimpleNamespace(add_provider=lambda *a: asked.append(a)), 1)
+    gpu._add_cuda(SimpleNamespace(add_provider=lambda *a: asked.append(a)), 1)
     assert asked == [("CUDAExecutionProvider", {"device_id": "1", "use_tf32": "0"})]
     with pytest.raises(ModelError, match="cannot use cuda:2: the number of visible GPUs is 2"):
         Session(PLAIN, "cuda:2")

@@ -10,7 +10,7 @@ import pytest
 
 import symserve
 from symserve import InputError, ModelError, Session, TensorType
-from symserve.ops import providers
+from symserve.ops import execution_provider
 from symserve.runtime.rows import examine
 from tests.ops.samples import (
     PICK,
@@ -232,7 +232,7 @@ def test_where_the_providers_cannot_load_standard_models_still_run():
     script = """
 import sys, numpy as np, onnxruntime, pytest, symserve
 from tests.ops.samples import X, define_twice, model, unary
-from symserve.ops import execution_provider, providers
+from symserve.ops import execution_provider
 execution_provider.sys = type("sys", (), {"platform": "darwin"})
 digits = symserve.Session(symserve.convert("examples/digits"))
 assert digits.providers == ["CPUExecutionProvider"] and not digits.warm_up_error
@@ -246,8 +246,8 @@ assert "numba" not in sys.modules
 
 
 def test_an_onnxruntime_without_the_interface_is_not_asked_for_it(monkeypatch):
-    monkeypatch.setattr(providers.onnxruntime, "__version__", "1.23.2")
-    assert "lacks version 24" in providers.Provider("Unregistered").obstacle()
+    monkeypatch.setattr(execution_provider.onnxruntime, "__version__", "1.23.2")
+    assert "lacks version 24" in execution_provider.Provider("Unregistered").obstacle()
 
 
 CACHED = """

@@ -89,7 +89,6 @@ class Api(_Function):
     ValueInfo_IsConstantInitializer = 331
     Graph_GetNumNodes = 344
     Graph_GetNodes = 345
-    Graph_GetParentNode = 346
     Node_GetName = 349
     Node_GetOperatorType = 350
     Node_GetDomain = 351

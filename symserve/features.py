@@ -1,29 +1,31 @@
 """What this machine really has. MXNet's flags told how it was built; these are probed."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from symserve.errors import SymserveError
 
-#: By LLVM's names, of which any will do. It also asks whether the system saves the registers.
+#: By LLVM's names and Linux's, of which any will do.
 _PROCESSOR = {
     "CPU_SSE": "sse",
     "CPU_SSE2": "sse2",
-    "CPU_SSE3": "sse3",
-    "CPU_SSE4_1": "sse4.1",
-    "CPU_SSE4_2": "sse4.2",
+    "CPU_SSE3": "sse3 pni",
+    "CPU_SSE4_1": "sse4.1 sse4_1",
+    "CPU_SSE4_2": "sse4.2 sse4_2",
     "CPU_SSE4A": "sse4a",
     "CPU_AVX": "avx",
     "CPU_AVX2": "avx2",
     "F16C": "f16c",
     "CPU_FMA": "fma",
     "CPU_AVX512": "avx512f",
-    "CPU_VNNI": "avx512vnni avxvnni",
-    "CPU_BF16": "avx512bf16 bf16",
-    "CPU_AMX": "amx-tile",
-    "CPU_NEON": "neon",
+    "CPU_VNNI": "avx512vnni avxvnni avx512_vnni avx_vnni",
+    "CPU_BF16": "avx512bf16 avx512_bf16 bf16",
+    "CPU_AMX": "amx-tile amx_tile",
+    "CPU_NEON": "neon asimd",
     "CPU_SVE": "sve",
 }
 #: By a word in the name of NumPy's library, which computes the decompositions.
@@ -52,12 +54,19 @@ def _probed(name: str) -> bool:
 
 
 def _processor_has(names: str) -> bool:
+    return not _processor_flags().isdisjoint(names.split())
+
+
+@cache
+def _processor_flags() -> set[str]:
+    with suppress(OSError):  # Linux tells without the 40 MB that loading LLVM takes
+        return set(Path("/proc/cpuinfo").read_text().partition("\n\n")[0].split())
     import llvmlite.binding as llvm
 
     try:
-        return any(map(llvm.get_host_cpu_features().get, names.split()))
+        return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
     except RuntimeError:  # the system does not tell
-        return False
+        return set()
 
 
 def _numpy_uses(kind: str, word: str) -> bool:

@@ -107,7 +107,6 @@ class Detection(Selector):
 
 
 def _has_vectors() -> bool:
-    """Asking loads LLVM, so it comes last."""
     return features.is_enabled("CPU_AVX2") and features.is_enabled("CPU_FMA")
 
 

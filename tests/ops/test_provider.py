@@ -3,8 +3,8 @@
 import json
 import platform
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from onnx import helper
@@ -73,20 +73,20 @@ def test_a_standard_model_loads_neither_numba_nor_the_converter(tmp_path):
     assert not {"numba", "symserve.converter"} & set(python(script).split())
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86's flags from Linux")
-def test_processor_features_are_those_that_the_system_reports():
-    flags = set(Path("/proc/cpuinfo").read_text().split())
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's flags")
+def test_processor_features_are_those_that_llvm_finds():
+    flags = {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
     for name, spellings in {
-        "CPU_SSE3": {"pni"},
-        "CPU_SSE4_2": {"sse4_2"},
+        "CPU_SSE3": {"sse3"},
+        "CPU_SSE4_2": {"sse4.2"},
         "CPU_SSE4A": {"sse4a"},
         "CPU_AVX2": {"avx2"},
         "CPU_FMA": {"fma"},
         "F16C": {"f16c"},
         "CPU_AVX512": {"avx512f"},
-        "CPU_VNNI": {"avx512_vnni", "avx_vnni"},
-        "CPU_BF16": {"avx512_bf16"},
-        "cpu_neon": {"asimd"},
+        "CPU_VNNI": {"avx512vnni", "avxvnni"},
+        "CPU_BF16": {"avx512bf16"},
+        "cpu_neon": {"neon"},
     }.items():
         assert symserve.features.is_enabled(name) == bool(flags & spellings), name
 
@@ -99,5 +99,5 @@ def test_features_are_listed_and_probed_only_when_asked_for():
     assert ["SYMSERVE_CPU_PROVIDER", "yes"] in rows
     with pytest.raises(SymserveError, match="no feature 'CAFFE'; expected CUDA"):
         symserve.features.is_enabled("CAFFE")
-    script = "import sys, symserve; symserve.features.is_enabled('OPENCV'); print(*sys.modules)"
+    script = "import sys, symserve; symserve.features.is_enabled('CPU_AVX2'); print(*sys.modules)"
     assert not {"llvmlite", "onnxruntime", "numpy"} & set(python(script).split())

@@ -7,7 +7,7 @@ import onnxruntime
 
 from symserve.device import Device
 from symserve.errors import ModelError
-from symserve.ops.cpu import ACCELERATORS
+from symserve.ops.cpu import ACCELERATORS, GUARD
 from symserve.ops.custom.claimants import CPU_KERNELS, NUMPY_BODIES
 from symserve.ops.engine import session_options
 from symserve.ops.gpu import open_on_gpu
@@ -64,7 +64,7 @@ def _open_on_cpu(request: Request, accelerators: Sequence[Claimant]) -> Engine:
     options = request.new_options()
     if OUR_CPU.obstacle() and not request.selectors:
         return load(request.model, options, [CPU])
-    claimants = [*request.selectors, NUMPY_BODIES, CPU_KERNELS, *accelerators]
+    claimants = [*request.selectors, NUMPY_BODIES, CPU_KERNELS, *accelerators, GUARD]
     with OUR_CPU.attached(options, claimants, request.threads) as attachment:
         engine = load(request.model, options)
         engine.attachments = [attachment]

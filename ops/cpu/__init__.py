@@ -5,7 +5,7 @@
 
 from functools import partial
 
-from symserve.ops.cpu.selectors import Chains, Convolutions, Detection
+from symserve.ops.cpu.selectors import Chains, Convolutions, Detection, VanishingPools
 from symserve.ops.graph import Group
 from symserve.ops.program import Planner
 from symserve.ops.selector import Claimant
@@ -30,3 +30,5 @@ ACCELERATORS = [
     Claimant("elementwise", Chains, partial(_network, channels_last=False), largest_graph=4000),
     Claimant("detection", Detection, _detection),
 ]
+#: Not for speed, and so not switched off with the others.
+GUARD = Claimant("pooling", VanishingPools, partial(_network, channels_last=True))

@@ -74,7 +74,7 @@ def fits_a_region(node: Node) -> bool:
     if op == "Conv":
         return _is_dense(node, *given)
     return op in _POOLS and (
-        attributes.get("auto_pad", "NOTSET") == "NOTSET"
+        attributes.get("auto_pad", "NOTSET") in ("NOTSET", *["VALID"] * ("pads" not in attributes))
         and set(attributes.get("dilations", [1])) == {1}
         and not (attributes.get("ceil_mode") and attributes.get("count_include_pad"))
         and max(attributes.get("pads", [0])) < min(attributes.get("kernel_shape", [1]))

@@ -106,6 +106,22 @@ class Detection(Selector):
         return bool(is_valid) and not node.attributes["center_point_box"] and _has_vectors()
 
 
+class VanishingPools(Selector):
+    """Pools of which a low image would leave no rows.
+
+    onnxruntime's blocked kernel divides by their number, which ends the process. Ours refuses.
+    """
+
+    def select(self, node: Node) -> bool:
+        if node.op_type not in ("AveragePool", "MaxPool") or not fits_a_region(node):
+            return False
+        if any(producer.op_type == "DequantizeLinear" for producer in node.producers):
+            return False  # it gets an integer kernel
+        attributes, height = node.attributes, ((node.inputs[0] and node.inputs[0].shape) or ())[2]
+        padded = (height if isinstance(height, int) else 1) + sum(attributes.get("pads", ())[::2])
+        return bool(padded + attributes.get("strides", [1])[0] <= attributes["kernel_shape"][0])
+
+
 def _has_vectors() -> bool:
     return features.is_enabled("CPU_AVX2") and features.is_enabled("CPU_FMA")
 

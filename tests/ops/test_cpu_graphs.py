@@ -7,8 +7,9 @@ import numpy as np
 import onnx.parser
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from symserve import Session
+from symserve import InputError, Session
 from symserve.ops import abi, dispatch, program
 from symserve.ops.cpu import network, schedule, selectors
 from tests.ops.random_networks import needs_kernels
@@ -37,6 +38,24 @@ def both(graph, *, is_taken=True, **inputs):
     ours, plain = (Session(graph, threads=1, accelerate=on) for on in (True, False))
     assert bool(ours.claims) == is_taken
     return ours.run(inputs)["y"], plain.run(inputs)["y"]
+
+
+@pytest.mark.parametrize("accelerate", [True, False])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape = [3, 3], strides = [2, 2]>",
+        "MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>",
+        'AveragePool<kernel_shape = [2, 2], auto_pad = "VALID">',
+    ],
+)
+def test_an_image_too_low_for_a_pool_is_refused_and_does_not_end_the_process(pool, accelerate):
+    graph = on_images(f"y = {pool}(x)")
+    session = Session(graph, accelerate=accelerate)
+    with pytest.raises(InputError, match="too small for a window"):
+        session.run({"x": IMAGE[:, :, :1]})
+    (expected,) = ReferenceEvaluator(graph).run(None, {"x": IMAGE[..., :5, :5]})
+    np.testing.assert_allclose(session.run({"x": IMAGE[..., :5, :5]})["y"], expected, atol=1e-6)
 
 
 def test_a_model_with_local_functions():

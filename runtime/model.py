@@ -86,6 +86,7 @@ def load_model(
     except ModelError as error:
         raise ModelError(str(error).replace(str(file), str(source.path))) from None
     behaviour = examine(session)
+    _ = session.is_recurrent  # read now, as the file may since have been replaced
     metadata = _overlaid(session, settings)
     reading.check_unchanged()
     if session.other_outputs:

@@ -19,7 +19,6 @@ from onnx import GraphProto, NodeProto
 from symserve.errors import ModelError
 from symserve.ops.engine import ENGINE_ERRORS
 from symserve.ops.selector import CLAIMANTS
-from symserve.outline import read_outline
 from symserve.runtime.row_rules import Rule, Use, rule_for
 from symserve.runtime.session import WARM_UP_MAX_ELEMENTS, Session
 from symserve.runtime.trace import Trace, Tracer
@@ -72,7 +71,7 @@ class _Doubt(Exception):
 def examine(session: Session) -> Behaviour:
     if selector := next((c.selector for c in session.claims if c.selector in CLAIMANTS), None):
         return Behaviour(f"the selector {selector} is not known to keep rows apart", steady=False)
-    model = read_outline(session.path) if session.path else session.graph()
+    model = session.outline()
     graph = GraphProto(node=model.graph.node)
     try:
         watched = _follow_data(graph, session)

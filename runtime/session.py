@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,7 +82,7 @@ class Session:
             except ValueError as error:
                 raise InputError(f"input {name!r} is not a regular array: {error}") from None
             spec.check_shape(feed[name].shape)
-        self.check_shared_axes({name: array.shape for name, array in feed.items()})
+        self.check_sizes({name: array.shape for name, array in feed.items()})
         names = list(outputs or self.outputs)
         results = dict(zip(names, self.execute(feed, names), strict=True))
         for observer in self.observers:
@@ -111,7 +112,11 @@ class Session:
             if name not in inputs:
                 raise InputError(f"input {name!r} is missing; expected {spec}")
 
-    def check_shared_axes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+    def check_sizes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """What the inputs' own specifications do not tell."""
+        for name, shape in shapes.items():
+            if 0 in shape and self.is_recurrent:
+                raise InputError(f"input {name!r} is empty, which a recurrent model cannot take")
         for label, (name, axis), (other, other_axis) in self._shared_axes:
             if (size := shapes[name][axis]) != (found := shapes[other][other_axis]):
                 raise InputError(f"{label} is {size} in input {name!r}, but {found} in {other!r}")
@@ -123,6 +128,12 @@ class Session:
         if isinstance(self._source, bytes):
             return onnx.load_model_from_string(self._source)
         return onnx.load(self._source, format="protobuf", load_external_data=False)
+
+    def outline(self) -> "onnx.ModelProto":
+        """The same, for a reader that does not need the values of large weights."""
+        from symserve.outline import read_outline
+
+        return read_outline(self.path) if self.path else self.graph()
 
     def shapes_with(self, *sizes: int) -> dict[str, tuple[int, ...]]:
         """The input shapes, with 1 on a free first axis and `sizes` in turn on the others."""
@@ -165,9 +176,18 @@ class Session:
         # Other exporters give one name to axes that need not be equal.
         self._shared_axes = _shared_axes(self.inputs) if facts.producer_name == "symserve" else []
 
+    @cached_property
+    def is_recurrent(self) -> bool:
+        """onnxruntime's recurrent kernels end the process when a batch is empty."""
+        model = self.outline()
+        nodes = [node for body in (model.graph, *model.functions) for node in body.node]
+        for node in nodes:
+            nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
+        return any(node.op_type.endswith(("GRU", "LSTM", "RNN")) for node in nodes)
+
     def _rankless(self) -> set[str]:
         """onnxruntime describes these as it does scalars."""
-        graph = self.graph().graph
+        graph = self.outline().graph
         return {
             v.name
             for v in (*graph.input, *graph.output)

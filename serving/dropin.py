@@ -105,7 +105,7 @@ class Predictions:
             inputs = read_tensors(part, session.inputs, depth)
         for name, spec in session.inputs.items():
             spec.check_shape(inputs[name].shape)
-        session.check_shared_axes({name: array.shape for name, array in inputs.items()})
+        session.check_sizes({name: array.shape for name, array in inputs.items()})
         return inputs, self._outputs, _Wanted(media_type, view)
 
     def encode(self, wanted: _Wanted, results: Sequence[Array]) -> tuple[Headers, bytes]:

@@ -171,7 +171,7 @@ def read_envelope(text: bytes, cuts: int, session: Session, depth: int) -> Envel
                 raise InputError(f"input {spec.name!r} has both data and a binary_data_size")
             place, end = slice(end, end + size), end + size
         sources[spec.name] = Source(spec, shape, place)
-    session.check_shared_axes({name: source.shape for name, source in sources.items()})
+    session.check_sizes({name: source.shape for name, source in sources.items()})
 
     asked = request.outputs or list(map(_Output, session.outputs))
     forms = {output.name: output.parameters or _NO_PARAMETERS for output in asked}

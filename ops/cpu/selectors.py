@@ -18,6 +18,7 @@ from symserve.ops.standard import SPATIAL, names
 
 #: The side of an image whose size is free, when gain is weighed against cost.
 _USUAL_SIDE = 28
+_FEWEST_CHANNELS = 16
 _SHORTEST_CHAIN = 3
 #: onnxruntime fuses these with the chains beside them, or keeps both in its blocked layout.
 _LEFT_ALONE = SPATIAL | names("DequantizeLinear Erf Pow QuantizeLinear ReduceMean Resize Softmax")
@@ -68,7 +69,11 @@ class Convolutions(_Growing):
         return node.op_type == "Conv" and super().select(node) and _saving(node) > 0
 
     def can_take(self, node: Node) -> bool:
-        return fits_a_region(node)
+        # With less than a vector of channels on both sides, our work for each pixel dominates.
+        is_thin = node.op_type == "Conv" and all(
+            (channels_of(side[0]) or 0) < _FEWEST_CHANNELS for side in (node.inputs, node.outputs)
+        )
+        return not is_thin and fits_a_region(node)
 
     def pays(self, nodes: list[Node]) -> bool:
         moved = sum(math.prod(_sizes(value)) for side in boundary(nodes) for value in side)

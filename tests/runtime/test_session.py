@@ -16,6 +16,19 @@ def test_outputs_come_in_the_graphs_order(tmp_path):
         assert [(k, v.tolist()) for k, v in outputs.items()] == [("z", [[-1, 2]]), ("a", [[1, 2]])]
 
 
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_an_empty_input_to_a_recurrent_model_is_refused_and_does_not_end_the_process(op, gates):
+    weights = f"<float[1, {gates}, 1] w = {{{','.join('1' * gates)}}}>"
+    text = f"""(float[T, N, 1] x) => (float[T, 1, N, 1] y) {weights} {{
+        y = {op}<hidden_size = 1>(x, w, w)
+    }}"""
+    session = Session(model(text))
+    assert session.run({"x": np.ones((3, 2, 1))})["y"].shape == (3, 1, 2, 1)
+    for shape in [(3, 0, 1), (0, 2, 1)]:
+        with pytest.raises(InputError, match="'x' is empty"):
+            session.run({"x": np.ones(shape)})
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [

@@ -46,6 +46,7 @@ def try_out(command, folder):
     ) as server:
         try:
             url = server.stdout.readline().split()[-1] + "/v2/models/digits/infer"
+            next(line for line in server.stdout if "curl" in line)  # printed once it is loaded
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             reply = json.load(opener.open(url, (example / "request.json").read_bytes(), timeout=30))
         finally:

@@ -54,6 +54,7 @@ class Network:
         shapes |= {n: () if self.channels_last else a.shape for n, a in self.constants.items()}
         for layer in self.layers:
             first, *others = operands = [shapes[operand] for operand in layer.operands]
+            result: Shape
             if layer.operation in ("Conv", "Pool"):
                 images, down, across, channels, _ = layer.window.over(first)
                 result = (images, layer.filters or channels, down.results, across.results)
@@ -61,7 +62,9 @@ class Network:
                 if any((other[0], *other[2:]) != (first[0], *first[2:]) for other in others):
                     raise InputError(f"the shapes {list(map(list, operands))} do not concatenate")
                 result = (first[0], sum(shape[1] for shape in operands), first[2], first[3])
-            shapes[layer.result] = result if is_spatial(layer) else broadcast(*operands)
+            else:
+                result = broadcast(*operands)
+            shapes[layer.result] = result
         return shapes
 
     def _read(self, node: Node, numbers: dict[Value, int]) -> int:

@@ -11,7 +11,7 @@ from symserve.ops.cpu.pooling import pool
 from symserve.ops.cpu.product import Epilogue, aligned_zeros, panel_vectors
 from symserve.ops.cpu.reorder import reorder
 from symserve.ops.cpu.stages import Stage, fuse
-from symserve.ops.cpu.windows import padded
+from symserve.ops.cpu.windows import padded, parts
 from symserve.ops.program import Address, Planner, Program, Shape, Step
 
 #: A batch is run a few images at a time, so that what one layer writes is in cache for the next.
@@ -36,7 +36,8 @@ class NetworkPlanner(Planner):
         if network.channels_last and len({shape[0] for shape in ends}) == 1:
             images = ends[0][0]
             floats = 3 * max(math.prod(shape) for shape in sizes.values())
-            part = -(-images // max(1, min(images, -(-floats // PASS_FLOATS)))) or 1
+            passes = max(1, min(images, parts(floats, PASS_FLOATS)))
+            part = parts(images, passes) or 1
         steps: list[Step] = []
         scratch = 0
         for first in range(0, images, part):

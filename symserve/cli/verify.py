@@ -29,14 +29,14 @@ def verify(model: Path, expected: Path, tolerance: float | None, recipe: Recipe)
         compare_outputs,
         default_tolerance,
     )
-    from symserve.outline import read_outline
     from symserve.runtime.session import Session
 
     recording = Recording.read(expected)
     file = onnx_file(model, recipe) or converted(
         model, recipe.suited_to(recording.inputs, typed=True)
     )
-    session, graph = Session(file), read_outline(file).graph
+    session = Session(file)
+    graph = session.outline().graph
     tolerance = default_tolerance(graph) if tolerance is None else tolerance
     outputs = compare_outputs(session, graph, recording, tolerance)
     table(
